@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pyclever.evaluation.result import Evaluation
     from pyclever.fit.api import fit_reverse_weibull
     from pyclever.fit.result import WeibullFit
+    from pyclever.reports.api import Report, report
     from pyclever.runs.api import run
     from pyclever.runs.result import Run
     from pyclever.scoring.api import clever
@@ -39,12 +40,14 @@ __all__ = [
     "Finding",
     "MultiShield",
     "NeuralRejection",
+    "Report",
     "Run",
     "WeibullFit",
     "audit",
     "clever",
     "evaluate",
     "fit_reverse_weibull",
+    "report",
     "run",
 ]
 
@@ -58,12 +61,14 @@ _HOMES = {
     "Finding": "auditing.findings",
     "MultiShield": "shield.multi",
     "NeuralRejection": "shield.neural",
+    "Report": "reports.api",
     "Run": "runs.result",
     "WeibullFit": "fit.result",
     "audit": "auditing.api",
     "clever": "scoring.api",
     "evaluate": "evaluation.api",
     "fit_reverse_weibull": "fit.api",
+    "report": "reports.api",
     "run": "runs.api",
 }
 

@@ -50,6 +50,17 @@ def threads():
 
 
 @pytest.fixture(scope="session")
+def browser():
+    pytest.importorskip("selenium")
+    import browsing
+
+    if not (browsing.PROGRAM and browsing.DRIVER):
+        pytest.skip("put chromium and chromedriver on the path to test reports in a browser")
+    with browsing.launch() as driver:
+        yield driver
+
+
+@pytest.fixture(scope="session")
 def tiny_clip(tmp_path_factory):
     """The folder of an open_clip model that knows red, green and blue."""
     pytest.importorskip("open_clip")

@@ -13,12 +13,14 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     {"errors", "columns", "arguments", "extras", "compiled", "progress"},
     {"threat", "adapter"},
-    {"backends", "fit"},
+    {"backends", "fit", "metrics"},
     {"engines"},
     {"scoring", "attacks"},
-    {"shield"},
+    {"shield", "defences"},
     {"auditing", "evaluation"},
     {"runs", "loaders"},
+    {"reports"},
+    {"suites"},
     {"cli", "compat"},
 ]
 

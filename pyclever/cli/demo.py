@@ -1,54 +1,39 @@
-"""Train an ordinary and a robust network on scikit-learn's digits, and compare their scores."""
+"""Train four small networks on scikit-learn's digits, score and attack them, and write a report."""
 
 import argparse
-import json
 import sys
+from pathlib import Path
 
-_INPUTS = 100
-_RADIUS = 0.3
+_TRAINING = {"Ordinary": 0.0, "Adversarial 0.03": 0.03, "Adversarial 0.1": 0.1, "Adversarial 0.2": 0.2}
+_EPS = (0.05, 0.1, 0.15)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The command has no arguments of its own."""
+    where = "for the runs and report.html, which replace earlier ones (default: pyclever-demo)"
+    parser.add_argument("--out", type=Path, default=Path("pyclever-demo"), metavar="FOLDER", help=where)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import numpy as np
-
-    from pyclever import clever
+    import pyclever
     from pyclever.loaders.digits import load_digits, train_network
-    from pyclever.scoring.result import CAVEAT
+    from pyclever.runs.files import to_json
 
-    (train_x, train_y), (test_x, test_y) = load_digits()
-    print(f"Training two small networks on {len(train_x):,} 8x8 digits...", file=sys.stderr)
-    models = {"ordinary": train_network(train_x, train_y), "adversarial": train_network(train_x, train_y, eps=0.15)}
-    correct = {name: model(test_x).argmax(1) == test_y for name, model in models.items()}
-    x = test_x[correct["ordinary"] & correct["adversarial"]][:_INPUTS]
-    print(f"Scoring {len(x)} held-out digits that both get right...", file=sys.stderr)
-    results = {name: clever(model, x, norm="inf", radius=_RADIUS) for name, model in models.items()}
-    scores = {name: result.score.numpy() for name, result in results.items()}
+    training, held_out = load_digits()
+    folders, names = [], []
+    for name, eps in _TRAINING.items():
+        how = f"on L∞ examples at {eps}" if eps else "on 8 × 8 digits"
+        print(f"Training a network {how}, then scoring and attacking it on {len(held_out[0])}...", file=sys.stderr)
+        model = train_network(*training, eps=eps)
+        for command, options in (
+            ("attack", {"eps": _EPS, "attack": "apgd-t", "steps": 20}),
+            ("score", {"batches": 20, "samples": 32}),
+        ):
+            folders.append(arguments.out / f"{command}-{eps}")
+            names.append(name)
+            pyclever.run(command, model, held_out, folders[-1], norm="inf", overwrite=True, **options)
+    page = arguments.out / "report.html"
+    found = pyclever.report(folders, page, names=names)
     if arguments.json:
-        figures = {
-            name: {"accuracy": correct[name].float().mean().item(), "scores": scores[name].tolist()} for name in models
-        }
-        print(json.dumps({**figures, "note": CAVEAT}))
-        return
-
-    print("\nLinf CLEVER scores: how far each pixel (0 to 1) must be free to move before the class changes\n")
-    print(f"{'training':<13}{'accuracy':>9}{'mean':>9}{'median':>9}{'weakest':>9}{'capped':>9}")
-    for name, values in scores.items():
-        capped = results[name].status.count("capped") / len(x)
-        statistics = "".join(f"{value:>9.3f}" for value in (values.mean(), np.median(values), values.min()))
-        print(f"{name:<13}{correct[name].float().mean():>9.1%}{statistics}{capped:>9.0%}")
-
-    edges = np.arange(0, max(values.max() for values in scores.values()) + 0.025, 0.025)
-    counts = np.array([np.histogram(values, edges)[0] for values in scores.values()])
-    print(f"\n{'score':<15}" + "".join(f"{name:<32}" for name in scores).rstrip())
-    for low, high, row in zip(edges[:-1], edges[1:], counts.T, strict=True):
-        bars = (f"{count:>3} {'#' * int(np.ceil(26 * count / counts.max())):<28}" for count in row)
-        print(f"{low:.3f}-{high:.3f}   {''.join(bars)}".rstrip())
-
-    higher = (scores["adversarial"] > scores["ordinary"]).sum()
-    settings = results["ordinary"].settings
-    print(f"\nThe adversarially trained network scores higher on {higher} of {len(x)} digits. {CAVEAT}")
-    print(", ".join(f"{key} {settings[key]}" for key in ("backend", "radius", "batches", "samples", "seed")))
+        print(to_json({"report": str(page), "sections": found.sections}, 2))
+    else:
+        print(f"\n{found.text.partition('Rank correlations')[0]}Open {page} for the charts.")

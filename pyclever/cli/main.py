@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import pyclever
-from pyclever.cli import attack, audit, demo, info, score, shield
+from pyclever.cli import attack, audit, demo, info, report, score, shield
 from pyclever.cli.common import GateError
 from pyclever.errors import CleverWarning, first_line, printable
 
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="pyclever", description="Measure how robust a PyTorch classifier is.")
     parser.add_argument("--version", action="version", version=f"pyclever {pyclever.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (demo, score, audit, attack, shield, info):
+    for command in (demo, score, audit, attack, shield, report, info):
         sub = commands.add_parser(
             command.__name__.rpartition(".")[2], help=command.__doc__, description=command.__doc__
         )

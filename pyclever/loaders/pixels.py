@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from pyclever.errors import first_line
-from pyclever.extras import optional_module
 from pyclever.loaders.loaded import LoadedModel
 
 GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L")
@@ -21,24 +21,21 @@ _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")  # Pillow would 
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
     """Only the header has been read when the limits are checked."""
-    pillow = optional_module("PIL.Image", extra="images", purpose="reading images")
     try:
         if not path.is_file() or path.stat().st_size > _MOST_BYTES:
             raise ValueError(f"the image {path} is missing, is no ordinary file, or is over 1 GB")
-        with pillow.open(path, formats=_FORMATS) as image:
+        with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise ValueError(
                     f"the image {path} has {image.width} x {image.height} pixels, over the limit of {MOST_PIXELS:,}"
                 )
             yield image
-    except (OSError, SyntaxError, pillow.DecompressionBombError) as error:
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(f"cannot read the image {path} ({first_line(error)})") from error
 
 
 def pixels_of(stored: Any, mode: str, model: LoadedModel) -> Tensor:
     """(channels, height, width), upright, and resized and cropped if the model says how. `mode` is "L" or "RGB"."""
-    from PIL import Image, ImageOps
-
     if model.prepare and max(stored.size) > _MOST_OBLONG * min(stored.size):  # Scaling its short side up has no limit.
         raise ValueError(
             f"one side of this {stored.width} x {stored.height} image is over {_MOST_OBLONG} times the other"

@@ -59,8 +59,8 @@ def read_sheet(path: Path) -> Sheet:
     return Sheet([cell.lower().replace(" ", "_") for cell in rows[0][1]], rows[1:], delimiter)
 
 
-def number_reader(cells: Iterable[str], delimiter: str, path: Path) -> Callable[[str], float]:
-    """One decimal mark holds for the whole file. One that may be a thousands separator is an error."""
+def number_reader(cells: Iterable[str], delimiter: str, path: Path, *, small: bool = False) -> Callable[[str], float]:
+    """One decimal mark holds for the whole file. Unless all numbers are `small`, one that may group thousands fails."""
     marked: dict[str, list[str]] = {mark: [] for mark in ",."}
     for cell in cells:
         for mark in marked if re.fullmatch(r"[-+−]?[\d.,]+([eE][-+]?\d+)?", cell) else ():
@@ -68,11 +68,11 @@ def number_reader(cells: Iterable[str], delimiter: str, path: Path) -> Callable[
                 marked[mark].append(cell)
     commas, points = marked[","], marked["."]
     grouped = re.compile(r"[-+−]?[1-9]\d{0,2}(,\d{3})+")
-    if commas and (points or (delimiter != ";" and all(map(grouped.fullmatch, commas)))):
+    if commas and (points or (not small and delimiter != ";" and all(map(grouped.fullmatch, commas)))):
         raise ValueError(
             f"cannot tell the decimal mark of {path} from {commas[0]!r}: save it without thousands separators"
         )
-    if points and delimiter == ";" and all(grouped.fullmatch(cell.replace(".", ",")) for cell in points):
+    if points and not small and delimiter == ";" and all(grouped.fullmatch(cell.replace(".", ",")) for cell in points):
         raise ValueError(
             f"cannot tell the decimal mark of {path} from {points[0]!r}: save it with commas between cells"
         )

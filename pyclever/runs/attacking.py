@@ -2,16 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
-import numpy as np
 from torch import Tensor
 
 from pyclever.evaluation.api import evaluate
-from pyclever.evaluation.figures import LEVEL, SHARES, Figures, shown, tally
+from pyclever.evaluation.figures import LEVEL, SHARES, shown
 from pyclever.evaluation.result import CAVEAT, Evaluation
 from pyclever.runs.files import Row, rows_from
 from pyclever.runs.folder import CURVE, RESULTS
+from pyclever.runs.tallies import aligned, curve_of, statistics_of
 from pyclever.runs.task import Measured, Summary, Task
 from pyclever.threat.norms import norm_name
 
@@ -64,29 +64,6 @@ def outcomes_of(result: Evaluation) -> list[Row]:
     """All that the figures need of each input."""
     fields = ("predicted", "target", "attacked", "judged", "candidates", "accepted_candidates")
     return rows_from({name: getattr(result, name).tolist() for name in fields})
-
-
-def curve_of(rows: Sequence[Row], outcomes: Sequence[Row], budgets: Sequence[float], adaptive: bool) -> list[Figures]:
-    labels = np.array([row["label"] for row in rows])
-    predicted, attacked, judged, target = (
-        np.array([one[name] for one in outcomes]) for name in ("predicted", "attacked", "judged", "target")
-    )
-    return [
-        tally(eps, labels, predicted, attacked[:, i], judged[:, i], target, adaptive) for i, eps in enumerate(budgets)
-    ]
-
-
-def statistics_of(figures: Figures, names: Iterable[str]) -> dict[str, float]:
-    return {
-        name + suffix: value
-        for name in names
-        for suffix, value in zip(("", "_low", "_high"), (getattr(figures, name), *figures.intervals[name]), strict=True)
-    }
-
-
-def aligned(table: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
 def _counted(counts: Counter[str]) -> str:

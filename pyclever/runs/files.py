@@ -42,7 +42,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Row], *, append:
 
 def to_json(value: Any, indent: int | None = None) -> str:
     """Strict JSON, in which NaN is null and the infinities are the strings "inf" and "-inf"."""
-    return json.dumps(_strict(value), indent=indent, allow_nan=False)
+    return json.dumps(strict(value), indent=indent, allow_nan=False)
 
 
 def number(cell: Any) -> float:
@@ -55,12 +55,12 @@ def write_json(path: Path, value: Any) -> None:
         file.write(to_json(value, 2) + "\n")
 
 
-def _strict(value: Any) -> Any:
+def strict(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     if isinstance(value, Mapping):
-        return {key: _strict(one) for key, one in value.items()}
-    return [_strict(one) for one in value] if isinstance(value, list | tuple) else value
+        return {key: strict(one) for key, one in value.items()}
+    return [strict(one) for one in value] if isinstance(value, list | tuple) else value
 
 
 def _as_text(cell: str) -> str:

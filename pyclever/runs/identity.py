@@ -92,11 +92,11 @@ def require_same(folder: object, stored: Mapping[str, Any], wanted: Mapping[str,
             raise OtherRunError(folder, f"the weights of the {name} differ")
         if stored["first_input"] != wanted["first_input"]:
             continue  # The logits do not compare. If that is a change of data, the rows' fingerprints say so.
-        if before["classes"] != after["classes"] or not _alike(before["logits"], after["logits"]):
+        if before["classes"] != after["classes"] or not alike(before["logits"], after["logits"]):
             raise OtherRunError(folder, f"the {name} gives other logits, so its code or its weights differ")
 
 
-def _alike(before: list[Any] | None, after: list[Any] | None) -> bool:
+def alike(before: list[Any] | None, after: list[Any] | None) -> bool:
     if before is None or after is None:
         return before is after
     a, b = (torch.tensor([number(cell) for cell in cells]).nan_to_num(0.0, 0.0, 0.0) for cells in (before, after))

@@ -9,9 +9,10 @@ import torch
 from pyclever.columns import numbers
 from pyclever.evaluation.figures import LEVEL, SHARES, interval, shown, with_interval
 from pyclever.evaluation.result import CAVEAT
-from pyclever.runs.attacking import FAILURES, aligned, curve_of, statistics_of
+from pyclever.runs.attacking import FAILURES
 from pyclever.runs.files import Row, rows_from
 from pyclever.runs.folder import CURVE, RISK
+from pyclever.runs.tallies import aligned, curve_of, statistics_of
 from pyclever.runs.task import Summary
 from pyclever.shield.base import risk_coverage
 from pyclever.threat.norms import norm_name

@@ -177,10 +177,12 @@ def test_info(capsys, monkeypatch):
     assert re.search(r"native +works.*\ntriton +unavailable: .*\nreference +works", capsys.readouterr().out)
 
 
-def test_the_demo_shows_that_adversarial_training_raises_the_scores(capsys):
-    assert main(["demo"]) == 0
-    out = capsys.readouterr().out
-    table = {name: re.search(rf"\n{name} +([\d.]+)% +([\d.]+)", out).groups() for name in ("ordinary", "adversarial")}
-    assert all(float(accuracy) > 90 for accuracy, _ in table.values())
-    assert float(table["adversarial"][1]) > 1.5 * float(table["ordinary"][1])
-    assert "backend native" in out
+def test_the_demo_ends_with_a_report_in_which_adversarial_training_pays(capsys, tmp_path):
+    assert main(["demo", "--out", str(tmp_path), "--json"]) == 0
+    ranking = json.loads(capsys.readouterr().out)["sections"][0]
+    models = {one["name"]: one for one in ranking["models"]}
+    ordinary, trained = models["Ordinary"], models["Adversarial 0.1"]
+    assert all(one["clean_accuracy"] > 0.9 for one in models.values())
+    assert trained["clever"] > 1.5 * ordinary["clever"]
+    assert trained["robust_accuracy"] > ordinary["robust_accuracy"] + 0.3
+    assert ranking["words"][0] in (tmp_path / "report.html").read_text()

@@ -1,0 +1,1 @@
+"""From runs and published figures to one HTML file."""

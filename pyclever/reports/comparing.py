@@ -1,0 +1,52 @@
+"""Whether runs may be compared."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+from pyclever.reports.records import Record, worded
+
+_MUST_AGREE = {
+    "norm": "the norm",
+    "bounds": "the input scale (bounds)",
+    "input_shape": "the inputs' shape",
+    "radius": "the radius",
+    "target": "the target",
+}
+_SHOULD_AGREE = ("attack", "steps", "queries", "restarts", "eight_bit", "batches", "samples", "order", "anchor")
+
+
+def differences(records: Sequence[Record]) -> list[str]:
+    """What forbids a comparison: each kind of difference once, at the first two runs that show it."""
+    found: dict[str, str] = {}
+    for a, b in combinations(records, 2):
+        for kind, detail in _between(a, b):
+            found.setdefault(kind, f"{a.run.folder} and {b.run.folder} differ in {kind}: {detail}")
+    return list(found.values())
+
+
+def unequal_effort(records: Sequence[Record]) -> list[str]:
+    """Such runs compare, but the one that was tried less hard looks better."""
+    names = [
+        name.replace("_", " ")
+        for name in _SHOULD_AGREE
+        if len({str(one.run.settings[name]) for one in records if name in one.run.settings}) > 1
+    ]
+    return [f"The runs differ in {', '.join(names)}, and less effort flatters a model."] if names else []
+
+
+def _between(a: Record, b: Record) -> Iterator[tuple[str, str]]:
+    first, second = a.run.settings, b.run.settings
+    for name, kind in _MUST_AGREE.items():
+        if name in first and name in second and first[name] != second[name]:
+            yield kind, f"{worded(name, first[name])} against {worded(name, second[name])}"
+    if "eps" in first and "eps" in second and first["eps"][-1] != second["eps"][-1]:
+        yield "the largest eps", " against ".join(worded("eps", one["eps"][-1]) for one in (first, second))
+    ids = [{row["id"] for row in (*one.rows, *one.errors)} for one in (a, b)]
+    # An unfinished run may yet get the inputs that it lacks.
+    for own, other, has, lacks in ((ids[0], ids[1], a, b), (ids[1], ids[0], b, a)):
+        if lacks.run.complete and (alone := own - other):
+            yield "the inputs", f"{len(alone)} are only in {has.run.folder}, such as {min(alone)}"
+    if first["input_shape"] == second["input_shape"]:  # A fingerprint covers the shape.
+        prints = {row["id"]: row["fingerprint"] for row in a.rows}
+        if changed := [row["id"] for row in b.rows if prints.get(row["id"], row["fingerprint"]) != row["fingerprint"]]:
+            yield "the inputs", f"{len(changed)} have other data or another label, such as {changed[0]}"

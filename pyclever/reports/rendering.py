@@ -1,0 +1,49 @@
+"""Sections as one HTML page, and as text."""
+
+import math
+from collections.abc import Iterator, Sequence
+from importlib import resources
+
+import jinja2
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+import pyclever
+from pyclever.errors import printable
+from pyclever.reports.blocks import Ranking, Section, Table
+from pyclever.runs.files import strict
+from pyclever.runs.tallies import aligned
+
+_MOST_ROWS_AS_TEXT = 60
+
+
+def as_html(sections: Sequence[Section]) -> str:
+    files = resources.files("pyclever.reports") / "page"
+    template, style, script = ((files / f"report.{kind}").read_text("utf-8") for kind in ("html", "css", "js"))
+    engine = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    engine.filters |= {"strict": strict, "kind": lambda block: type(block).__name__}
+    engine.tests["finite"] = math.isfinite
+    # Only the project's own files and Plotly's are marked as safe.
+    code = {"style": Markup(style), "script": Markup(script), "plotly": Markup(get_plotlyjs())}
+    page = engine.from_string(template).render(sections=sections, version=pyclever.__version__, **code)
+    return page.encode(errors="backslashreplace").decode()  # A file's name may not be Unicode.
+
+
+def as_text(sections: Sequence[Section]) -> str:
+    return "\n".join(printable(line) for section in sections for line in _lines(section)).strip() + "\n"
+
+
+def _lines(section: Section) -> Iterator[str]:
+    yield from ("", section.title, "=" * len(section.title), *(f"! {alarm}" for alarm in section.alarms))
+    yield from section.words
+    tables = [
+        one.table if isinstance(one, Ranking) else one for one in section.blocks if isinstance(one, Table | Ranking)
+    ]
+    for table in (one for one in tables if one.rows):
+        yield from ("", table.title)
+        if len(table.rows) > _MOST_ROWS_AS_TEXT and not any(isinstance(one, Ranking) for one in section.blocks):
+            yield f"  {len(table.rows)} rows, in the HTML file"
+        else:
+            yield from aligned([table.header, *([cell.text for cell in row] for row in table.rows)])
+    if tables:
+        yield from ("", "; ".join(f"{name}: {value}" for name, value in tables[0].settings.items()))

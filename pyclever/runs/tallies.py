@@ -1,0 +1,40 @@
+"""From the outcomes in a run's records to figures, and from those to lines of text."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from pyclever.evaluation.figures import Figures, tally
+from pyclever.runs.files import Row
+
+
+def curve_of(rows: Sequence[Row], outcomes: Sequence[Row], budgets: Sequence[float], adaptive: bool) -> list[Figures]:
+    labels = np.array([row["label"] for row in rows])
+    predicted, attacked, judged, target = (
+        np.array([one[name] for one in outcomes]) for name in ("predicted", "attacked", "judged", "target")
+    )
+    return [
+        tally(eps, labels, predicted, attacked[:, i], judged[:, i], target, adaptive) for i, eps in enumerate(budgets)
+    ]
+
+
+def withstood(rows: Sequence[Row], outcomes: Sequence[Row]) -> dict[str, bool]:
+    """By id, whether an input counts as robust at the largest eps. Those for which that is unknown are left out."""
+    return {
+        row["id"]: one["predicted"] == row["label"] and one["attacked"][-1] in (row["label"], -1)
+        for row, one in zip(rows, outcomes, strict=True)
+        if one["judged"][-1] or one["predicted"] != row["label"]
+    }
+
+
+def statistics_of(figures: Figures, names: Iterable[str]) -> dict[str, float]:
+    return {
+        name + suffix: value
+        for name in names
+        for suffix, value in zip(("", "_low", "_high"), (getattr(figures, name), *figures.intervals[name]), strict=True)
+    }
+
+
+def aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in table]
