@@ -12,9 +12,12 @@ from pyclever.errors import CleverWarning
 
 if TYPE_CHECKING:
     from pyclever.adapter.bpda import BPDA
+    from pyclever.adapter.video import VideoModel
+    from pyclever.attacks.choice import Attack
     from pyclever.auditing.api import audit
     from pyclever.auditing.findings import Finding
     from pyclever.auditing.result import Audit
+    from pyclever.defences.defended import Defended
     from pyclever.evaluation.api import evaluate
     from pyclever.evaluation.figures import Figures
     from pyclever.evaluation.result import Evaluation
@@ -28,13 +31,17 @@ if TYPE_CHECKING:
     from pyclever.shield.clip import ClipAligner
     from pyclever.shield.multi import MultiShield
     from pyclever.shield.neural import NeuralRejection
+    from pyclever.suites.api import Bench, bench
 
 __all__ = [
     "BPDA",
+    "Attack",
     "Audit",
+    "Bench",
     "CleverResult",
     "CleverWarning",
     "ClipAligner",
+    "Defended",
     "Evaluation",
     "Figures",
     "Finding",
@@ -42,8 +49,10 @@ __all__ = [
     "NeuralRejection",
     "Report",
     "Run",
+    "VideoModel",
     "WeibullFit",
     "audit",
+    "bench",
     "clever",
     "evaluate",
     "fit_reverse_weibull",
@@ -52,10 +61,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "BPDA": "adapter.bpda",
+    "Attack": "attacks.choice",
     "Audit": "auditing.result",
+    "BPDA": "adapter.bpda",
+    "Bench": "suites.api",
     "CleverResult": "scoring.result",
     "ClipAligner": "shield.clip",
+    "Defended": "defences.defended",
     "Evaluation": "evaluation.result",
     "Figures": "evaluation.figures",
     "Finding": "auditing.findings",
@@ -63,8 +75,10 @@ _HOMES = {
     "NeuralRejection": "shield.neural",
     "Report": "reports.api",
     "Run": "runs.result",
+    "VideoModel": "adapter.video",
     "WeibullFit": "fit.result",
     "audit": "auditing.api",
+    "bench": "suites.api",
     "clever": "scoring.api",
     "evaluate": "evaluation.api",
     "fit_reverse_weibull": "fit.api",

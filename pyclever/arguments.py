@@ -1,8 +1,9 @@
 """Checks of plain arguments. Each returns the value, or raises an error that names it."""
 
+import difflib
 import math
 import operator
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -32,6 +33,19 @@ def finite_number(name: str, value: Any) -> float:
     return number
 
 
+def positive_number(name: str, value: Any, *, most: float = math.inf) -> float:
+    if not 0 < (number := finite_number(name, value)) <= most:
+        raise ValueError(f"{name} must be {'above 0' if number <= 0 else f'at most {most:g}'}, got {number:g}")
+    return number
+
+
+def height_and_width(name: str, value: Any) -> tuple[int, int]:
+    sides = value if isinstance(value, tuple | list) else (value, value)
+    if len(sides) != 2:
+        raise ValueError(f"{name} must be one side, or a height and a width, got {value!r}")
+    return whole_number(name, sides[0], least=1), whole_number(name, sides[1], least=1)
+
+
 def budget(name: str, value: Any) -> float:
     """A number that is not negative, also as text such as "0.1" or "8/255"."""
     if isinstance(value, str):
@@ -55,3 +69,24 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
     return value
+
+
+def require_known(owner: str, kind: str, names: Collection[str], known: Collection[str]) -> None:
+    for name in (name for name in names if name not in known):
+        close = difflib.get_close_matches(name, known, 1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"It takes {', '.join(known) or 'none'}."
+        raise TypeError(f"{owner} has no {kind} {name!r}. {hint}")
+
+
+def checked_options(
+    owner: str, given: Mapping[str, Any], table: Mapping[str, tuple[Any, Callable[[str, Any], Any]]]
+) -> dict[str, Any]:
+    """Every option of the table, which holds each one's default and its check."""
+    require_known(owner, "option", given, table)
+    return {
+        name: usual if given.get(name) is None else check(name, given[name]) for name, (usual, check) in table.items()
+    }
+
+
+def with_options(name: str, options: Mapping[str, Any]) -> str:
+    return f"{name}({', '.join(f'{key}={value}' for key, value in options.items())})" if options else name

@@ -49,6 +49,11 @@ def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
 
 
+def explained(error: BaseException) -> str:
+    """The message itself for the kinds that name a cause, and otherwise its first line after the kind."""
+    return (isinstance(error, ValueError | TypeError | OSError | ImportError) and str(error)) or first_line(error)
+
+
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that a file name cannot steer the terminal."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -24,6 +24,10 @@ class Model:
     widened: bool = False  # It is a float32 copy of a half-precision model, which nobody asked for.
     hint: str = ""  # A sentence on the likely cause of its randomness.
     transform: Callable[[Tensor], Any] | None = None  # A step before it, which gradients pass unchanged.
+    defence: Callable[[Tensor], Tensor] | None = None  # Comes after the transform, and brings its own gradients.
+    votes: int = 15  # A random model's class is the commonest in this many draws.
+    draws_by_row: bool = False  # Its rows are known to get independent draws.
+    layout: str | None = None  # If its inputs are videos.
     autocast: torch.dtype | None = None
 
     @property
@@ -40,7 +44,8 @@ class Model:
         }
 
     def transformed(self, x: Tensor) -> Tensor:
-        return x if self.transform is None else bypass(self.transform, x, x)
+        x = x if self.transform is None else bypass(self.transform, x, x)
+        return x if self.defence is None else self.defence(x)
 
     def raw(self, x: Tensor) -> Tensor:
         """The logits, with a single logit still in one column."""

@@ -14,6 +14,7 @@ NO_GRADIENT_PATH = (
     "integer steps from its forward pass. A step that has no gradient can be passed as transform=, or wrapped in "
     "pyclever.BPDA."
 )
+_REPEATS = 12  # A model that tosses a coin often repeats itself.
 
 
 def examine(model: Model, trio: Tensor, hidden: list[nn.Module], *, gradients: bool) -> Model | None:
@@ -38,10 +39,10 @@ def examine(model: Model, trio: Tensor, hidden: list[nn.Module], *, gradients: b
 
     with torch.no_grad():
         changed = _differ(logits[0], model.raw(model.take(trio[::2]))[0])
-        random = changed and _differ(logits[0], model.raw(pair.detach())[0])
         # Not every difference is due to the neighbour: some layers take another route when they need no gradient.
-        if random:
-            random = changed = _differ(model.raw(pair.detach())[0], model.raw(pair.detach())[0])
+        again = model.raw(pair.detach())[0] if changed else logits[0]
+        random = changed and any(_differ(again, model.raw(pair.detach())[0]) for _ in range(_REPEATS))
+        changed = changed and not _differ(logits[0], again)
     training = next((type(part).__name__ for part in hidden if part.training), None)
     hint = f" It calls a {training} that is in training mode." if training else ""
     if (changed and not random) or (gradient is not None and gradient[1].nan_to_num(0.0, 0.0, 0.0).any()):

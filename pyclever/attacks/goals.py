@@ -24,10 +24,11 @@ class Goal:
     aims: Tensor | None = None  # Unless `targeted`, an aim only steers the loss, and any wrong class wins.
     targeted: bool = False
     loss: Loss = "margin"
+    persistent: bool = False  # Another model will judge, so a narrow win on this one is not enough.
 
     @property
     def random(self) -> bool:
-        return self.victim.model.random
+        return self.victim.model.random or self.persistent
 
     def __getitem__(self, inputs: Tensor) -> "Goal":
         aims = None if self.aims is None else self.aims[inputs]

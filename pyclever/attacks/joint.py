@@ -1,6 +1,5 @@
 """The objective against a classifier that abstains: one class must lead the logits and be accepted, both at once."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -65,8 +64,3 @@ class Joint:
             weights = (-2 * distances / distances.abs().sum(0)).nan_to_num(0.0).softmax(0)
             direction = weights[0, :, None] * first + weights[1, :, None] * second
         return Reading(distances.amin(0), both[0].won & both[1].won, direction)
-
-
-def cooling(steps: int) -> list[float]:
-    """Step sizes in radii: long enough at first to win in a few steps, and short enough at last to meet two margins."""
-    return [0.005 + 0.15 * (1 + math.cos(math.pi * step / steps)) for step in range(steps)]

@@ -29,6 +29,16 @@ def pgd(objective: Objective, balls: Balls, start: Tensor, *, rates: Sequence[fl
     return search.result()
 
 
+def travelling(steps: int) -> list[float]:
+    """Equal steps, which add up to enough radii to cross the ball from any start."""
+    return [2.5 / steps] * steps
+
+
+def cooling(steps: int) -> list[float]:
+    """Step sizes in radii: long enough at first to win in a few steps, and short enough at last to settle."""
+    return [0.005 + 0.15 * (1 + math.cos(math.pi * step / steps)) for step in range(steps)]
+
+
 def random_start(balls: Balls, dice: Dice) -> Tensor:
     noise = 2 * dice.uniform(balls.centers.shape[1]).to(balls.centers) - 1
     offsets = balls.radii[:, None] * noise if balls.norm == math.inf else stride(balls, balls.centers, noise)

@@ -1,16 +1,18 @@
 """The model as attacks use it: on flat points, in chunks, averaged over its randomness, and watched for faults."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
 from pyclever.adapter.chunks import Chunked, default_chunk
+from pyclever.adapter.keys import input_key
 from pyclever.adapter.model import Model
+from pyclever.adapter.state import random_state_kept, seed_generators
 from pyclever.attacks.objective import Reading
+from pyclever.threat.balls import Balls
 
 NO_CLASS = -2  # The logits are not finite. A shield's abstention is -1.
-_VOTES = 15  # A random model's class is the commonest in this many fresh draws.
 _COPIES = 4  # Draws that share a call also share any randomness that the model draws once a call.
 
 # From outputs (rows, columns) and the rows' places among the points: a value to raise, and a lead that wins above 0.
@@ -20,14 +22,21 @@ Assess = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 class Victim(Chunked):
     """Serves one block of inputs, and counts for each how the model behaved."""
 
-    def __init__(self, model: Model, centers: Tensor, *, eot: int, chunk: int | None) -> None:
+    def __init__(self, model: Model, centers: Tensor, *, eot: int, chunk: int | None, seed: int = 0) -> None:
         self.model, self.chunk = model, chunk or default_chunk(model)
         self.draws, self._copies = eot if model.random else 1, 1
+        self._eot, self._seed = eot, seed
+        self.balls: Balls | None = None  # Of the whole block, if points are to be rounded within them.
         self.queries = centers.new_zeros(len(centers), dtype=torch.long)
         self.forget_faults()
-        if model.random and self.chunk >= _COPIES:
+        if model.draws_by_row:
+            self._copies = max(self.draws, model.votes)
+        elif model.random and self.chunk >= _COPIES:
             twins = self.outputs(centers[[0] * _COPIES])
             self._copies = 1 if torch.allclose(twins, twins[:1], rtol=1e-4) else _COPIES
+
+    def like(self, model: Model, centers: Tensor) -> "Victim":
+        return Victim(model, centers, eot=self._eot, chunk=self.chunk, seed=self._seed)
 
     def outputs(self, points: Tensor) -> Tensor:
         """One draw of the model's own outputs."""
@@ -36,16 +45,25 @@ class Victim(Chunked):
 
     def logits(self, points: Tensor) -> Tensor:
         """What the losses see, averaged over the draws."""
-        return torch.stack([self._as_logits(self.outputs(points)) for _ in range(self.draws)]).mean(0)
+        return torch.stack([self._as_logits(outputs) for outputs in self._drawn(points, self.draws)]).mean(0)
 
     def classes(self, points: Tensor, decide: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        """The real model's verdict on each point."""
-        votes = [(decide or top_class)(self.outputs(points)) for _ in range(_VOTES if self.model.random else 1)]
-        return torch.stack(votes).mode(0).values
+        """The real model's verdict on each point. A random model votes, with draws that the point alone decides."""
+        if not self.model.random:
+            return (decide or top_class)(self.outputs(points))
+        verdicts = []
+        with random_state_kept(self.model.device):
+            for point in points:
+                seed_generators(input_key(point, self._seed, "vote"), self.model.device)
+                votes = (decide or top_class)(torch.cat(list(self._drawn(point[None], self.model.votes))))
+                verdicts.append(votes.mode().values)
+        return torch.stack(verdicts)
 
     def read(self, points: Tensor, inputs: Tensor, assess: Assess, *, gradient: bool) -> Reading:
         """Expectation over transformation: the mean value, lead and gradient over the draws."""
         places = torch.arange(len(points), device=points.device)
+        if self.balls is not None:  # Rounding must not undo a win.
+            points = self.balls[inputs].rounded(points)
 
         def measure(rows: Tensor) -> Tensor:
             leaf = points[rows].requires_grad_(gradient)
@@ -83,6 +101,11 @@ class Victim(Chunked):
         """The inputs for which most readings were not finite, and those for which most gradients were zero."""
         readings = torch.where(self._gradients > 0, self._gradients, self._readings)
         return 2 * self._broken > readings, 2 * self._flat > self._gradients
+
+    def _drawn(self, points: Tensor, draws: int) -> Iterator[Tensor]:
+        copies = self._copies if self.model.draws_by_row and len(points) == 1 else 1
+        for done in range(0, draws, copies):
+            yield from self.outputs(points.repeat(min(copies, draws - done), 1)).split(len(points))
 
     def _run(self, points: Tensor) -> Tensor:
         return self.model(points.to(self.model.dtype).view(-1, *self.model.shape)).to(points.dtype)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pyclever.cli import common
 
-FLAGS = ("norm", "eps", "steps", "queries", "restarts", "eot")
+FLAGS = ("norm", "eps", "steps", "queries", "restarts", "eot", "eight_bit")
 
 
 def add_threat(parser: argparse.ArgumentParser) -> Any:
@@ -13,28 +13,55 @@ def add_threat(parser: argparse.ArgumentParser) -> Any:
     common.add_arguments(parser)
     common.add_keeping(parser)
     add = parser.add_argument_group("the attack").add_argument
-    add("--norm", help="1, 2 or inf (default: inf)")
+    add("--norm", help="1, 2, inf, or flow, whose eps is in pixels (default: inf)")
     add("--eps", required=True, nargs="+", action=_Words, help="such as 8/255; several give a curve")
     add("--steps", type=int, help="of each gradient attack (default: 100)")
-    add("--queries", type=int, help="of Square (default: 5000)")
+    add("--queries", type=int, help="of Square and NES (default: 5000)")
     add("--restarts", type=int, help="tries of each attack that has a random start (default: 1)")
     add("--eot", type=int, help="for a random model, the draws behind each gradient (default: 20)")
+    add("--eight-bit", action="store_true", help="round the examples to 256 levels before they are judged")
     return add
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = add_threat(parser)
-    names = "auto, fgsm, pgd, momentum-pgd, apgd-ce, apgd-dlr, apgd-t, fmn, square or file.py:function"
+    names = (
+        "auto, fgsm, pgd, momentum-pgd, apgd-ce, apgd-dlr, apgd-t, fmn, square, nes, ssim, stadv, noise, flicker, "
+        "sparse-frames or file.py:function"
+    )
     add("--attack", nargs="+", default=["auto"], help=f"{names}; several give the worst case (default: auto)")
     add("--target", type=common.target, help="a class index, top2, least_likely or random (default: untargeted)")
     add("--transform", metavar="SPEC", help="file.py:function, a step without gradients before the model")
+    names = "blur, crop, rotation, flip, jpeg, bit-depth, smoothing, temporal-median, shuffle or file.py:function"
+    add("--defence", nargs="+", metavar=("NAME", "OPTION=X"), help=f"{names}; such as: jpeg quality=50")
+    add("--non-adaptive", dest="adaptive", action="store_false", help="attack blindly, without the defence")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from pyclever.cli.session import execute
+    from pyclever.defences.defended import Defended
+    from pyclever.loaders.code import load_function
+    from pyclever.loaders.pairing import Pair
     from pyclever.runs.attacking import Attacking
 
-    execute(arguments, (*FLAGS, "attack", "transform", "target"), Attacking)
+    name, *words = arguments.defence or [None]
+    settings = dict(map(_option, words))
+
+    def task(pair: Pair, data: object, options: dict[str, Any], device: object) -> Attacking:
+        if name is None:
+            return Attacking(pair.model, options)
+        defence = load_function(name) if ":" in name else name
+        return Attacking(Defended(pair.model, defence, bounds=options["bounds"], **settings), options)
+
+    execute(arguments, (*FLAGS, "attack", "transform", "target", "adaptive"), Attacking, task)
+
+
+def _option(word: str) -> tuple[str, float]:
+    name, _, value = word.partition("=")
+    try:
+        return name, int(value) if value.isdecimal() else common.number(value)
+    except ValueError:
+        raise ValueError(f"--defence takes one name, and then options such as quality=50; got {word!r}") from None
 
 
 class _Words(argparse.Action):

@@ -1,6 +1,7 @@
 """The flags that the measuring commands share."""
 
 import argparse
+from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
 
@@ -21,6 +22,11 @@ def target(text: str) -> int | str:
     return int(text) if text.lstrip("-").isdecimal() else text
 
 
+def size(text: str) -> list[int]:
+    sides = [int(side) for side in text.lower().split("x")]
+    return sides * 2 if len(sides) == 1 else sides
+
+
 def shard(text: str) -> tuple[int, int]:
     index, count = map(int, text.split("/"))
     return index, count
@@ -37,24 +43,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--data",
         required=True,
         metavar="PATH",
-        help=".npz, .npy, .csv, an image folder, torchvision:NAME:ROOT or file.py:function",
+        help=".npz, .npy, .csv, a folder of images or videos, torchvision:NAME:ROOT or file.py:function",
     )
     add("--labels", type=Path, metavar="FILE", help="an .npy file of labels, for data in another")
     add("--class-names", type=Path, metavar="FILE", help="the model's classes in order, a name a line")
     add("--as-stored", action="store_true", help="neither rescale nor transpose arrays")
     add("--bounds", nargs="+", default=["0", "1"], metavar="BOUND", help="LOWER UPPER, or none (default: 0 1)")
+    add("--root", type=Path, metavar="FOLDER", help="where a CSV's files are (default: beside it)")
+    add = parser.add_argument_group("videos (default: as the model wants them)").add_argument
+    add("--frames", type=int, help="in a clip")
+    add("--stride", type=int, help="from one of them to the next")
+    add("--clips", type=int, help="from each video; their logits are averaged")
+    add("--crops", type=int, help="1 or 3 from each clip")
+    add("--layout", help="what the network takes: CTHW, TCHW, or CHW for single frames")
+    add("--size", type=size, metavar="HxW", help="measure at this size, before the model's own resizing")
     add = parser.add_argument_group("the run").add_argument
     add("--out", required=True, type=Path, metavar="FOLDER", help="where the results go; the same command resumes")
     add("--overwrite", action="store_true", help="discard the run that the folder holds")
     add("--limit", type=int, metavar="N", help="use only the first N inputs")
     add("--sample", type=int, metavar="N", help="use N inputs, drawn by the seed")
-    add(
-        "--shard",
-        type=shard,
-        default=(0, 1),
-        metavar="I/N",
-        help="take every N-th input from the I-th, counting from 0",
-    )
     add(
         "--fail-below",
         action="append",
@@ -64,6 +71,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, help="(default: 0)")
     add("--chunk", type=int, help="the most points in one forward pass (default: automatic)")
     add("--precision", help="auto, float64, float32, tf32, float16 or bfloat16 (default: auto)")
+    add_placing(add)
+
+
+def add_placing(add: Callable[..., object]) -> None:
+    add(
+        "--shard",
+        type=shard,
+        default=(0, 1),
+        metavar="I/N",
+        help="take every N-th input from the I-th, counting from 0",
+    )
     add("--device", help="such as cpu or cuda:1 (default: CUDA if present, by LOCAL_RANK)")
     add("--quiet", action="store_true", help="show no progress bar")
 

@@ -1,15 +1,16 @@
 """The parser, and the one place where errors and warnings become lines of text."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import pyclever
-from pyclever.cli import attack, audit, demo, info, report, score, shield
+from pyclever.cli import attack, audit, bench, demo, info, report, score, shield
 from pyclever.cli.common import GateError
-from pyclever.errors import CleverWarning, first_line, printable
+from pyclever.errors import CleverWarning, explained, printable
 
 
 class _Parser(argparse.ArgumentParser):
@@ -21,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="pyclever", description="Measure how robust a PyTorch classifier is.")
     parser.add_argument("--version", action="version", version=f"pyclever {pyclever.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (demo, score, audit, attack, shield, report, info):
+    for command in (demo, score, audit, attack, shield, bench, report, info):
         sub = commands.add_parser(
             command.__name__.rpartition(".")[2], help=command.__doc__, description=command.__doc__
         )
@@ -29,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sub.add_argument("--json", action="store_true", help="print the result as JSON, and nothing else")
         sub.add_argument("--traceback", action="store_true", help="show where an error came from")
         sub.set_defaults(run=command.run)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal's encoding may lack a name's letters.
     arguments = parser.parse_args(argv)
 
     with warnings.catch_warnings():
@@ -45,8 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         except Exception as error:
             if arguments.traceback:
                 raise
-            explained = isinstance(error, ValueError | TypeError | OSError | ImportError) and str(error)
-            _say(f"error: {explained or first_line(error) + ' (--traceback shows where)'}")
+            _say(f"error: {explained(error)}{'' if explained(error) == str(error) else ' (--traceback shows where)'}")
             return 1
     return 0
 

@@ -3,7 +3,6 @@
 import argparse
 import errno
 import json
-import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, redirect_stdout
@@ -13,21 +12,17 @@ from typing import Any
 import torch
 
 from pyclever.cli.common import GateError, number
-from pyclever.errors import first_line
 from pyclever.loaders.code import load_function
-from pyclever.loaders.data import load_data
-from pyclever.loaders.inputs import Inputs
-from pyclever.loaders.loaded import LoadedModel
-from pyclever.loaders.models import Names, load_model
-from pyclever.loaders.names import names_of_data, read_class_names
+from pyclever.loaders.pairing import FILMING, DataSpec, ModelSpec, Pair, load_pair
 from pyclever.runs.api import checked_plan
 from pyclever.runs.files import to_json
 from pyclever.runs.folder import RESULTS, STATISTICS, Folder
+from pyclever.runs.ranks import device_of
 from pyclever.runs.result import Run
 from pyclever.runs.runner import run_into
 from pyclever.runs.task import Task
 
-MakeTask = Callable[[LoadedModel, Inputs, dict[str, Any], torch.device], Task]
+MakeTask = Callable[[Pair, DataSpec, dict[str, Any], torch.device], Task]
 
 
 def execute(
@@ -41,7 +36,7 @@ def execute(
 
 
 def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Task], make: MakeTask | None) -> bool:
-    bounds, device = _bounds(arguments.bounds), _device(arguments.device)
+    bounds, device = _bounds(arguments.bounds), device_of(arguments.device)
     wishes = (
         arguments.limit,
         arguments.sample,
@@ -51,9 +46,12 @@ def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Tas
     )
     plan = checked_plan(kind, *wishes, not arguments.quiet, device=device)
     Folder(arguments.out)  # Refuses a file before a model is loaded.
-    loaded, inputs = _loaded(arguments, device)
-    if inputs.pixels and bounds is not None and (bounds[0] < 0 or bounds[1] > 1):
-        raise ValueError("images are read as pixels in [0, 1], so --bounds cannot be wider: rescale inside the model")
+    filming = {name: value for name in FILMING if (value := getattr(arguments, name)) is not None}
+    data = DataSpec(
+        arguments.data, arguments.labels, arguments.class_names, arguments.as_stored, arguments.root, arguments.size
+    )
+    pair = load_pair(ModelSpec(arguments.model, arguments.weights, filming=filming), data, device)
+    pair.require_pixel_bounds(bounds)
     options = {
         name: value
         for name in (*flags, "seed", "chunk", "precision")
@@ -64,40 +62,17 @@ def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Tas
         options["transform"] = load_function(options["transform"])
     if "attack" in options:
         options["attack"] = [load_function(name) if ":" in name else name for name in options["attack"]]
-    task = make(loaded, inputs, options, device) if make else kind(loaded.model, options)
-    sources = {
-        name: str(value) for name in ("model", "weights", "aligner") if (value := getattr(arguments, name, None))
-    }
-    sources |= {"preprocessing": loaded.preprocessing, "data": f"{arguments.data}: {inputs.description}"}
+    options = kind.for_inputs(options, pair.inputs)
+    task = make(pair, data, options, device) if make else kind(pair.model, options)
+    sources = {**pair.sources, **({"aligner": arguments.aligner} if "aligner" in arguments else {})}
     try:
-        return run_into(arguments.out, task, inputs, replace(plan, sources=sources))
+        return run_into(arguments.out, task, pair.inputs, replace(plan, sources=sources))
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise OSError(
             f"{arguments.out} has no room ({error.strerror}). Its rows are safe: make room, and run this again."
         ) from error
-
-
-def _loaded(arguments: argparse.Namespace, device: torch.device) -> tuple[LoadedModel, Inputs]:
-    reading = {"labels": arguments.labels, "as_stored": arguments.as_stored}
-    given = read_class_names(arguments.class_names) if arguments.class_names else None
-
-    def names() -> Names:
-        return given or names_of_data(
-            arguments.data, load_data(arguments.data, LoadedModel(_no_model, channels=3), **reading)
-        )
-
-    loaded = load_model(arguments.model, arguments.weights, names)
-    if isinstance(loaded.model, torch.nn.Module):
-        loaded.model.to(device)
-    if given or arguments.model.startswith("open_clip:"):
-        loaded = replace(loaded, class_names=tuple(names()[0]))
-    return loaded, load_data(arguments.data, loaded, **reading)
-
-
-def _no_model(x: torch.Tensor) -> Any:
-    raise NotImplementedError("a zero-shot model has no classes until the data name them")
 
 
 def _report(run: Run, gates: dict[str, float], *, as_json: bool) -> None:
@@ -143,12 +118,3 @@ def _bounds(words: list[str]) -> tuple[float, float] | None:
     except ValueError:
         raise ValueError(f"--bounds takes two numbers or the word none, got {' '.join(words)!r}") from None
     return lower, upper
-
-
-def _device(name: str | None) -> torch.device:
-    if name is None:
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
-    try:
-        return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:  # A build without CUDA raises AssertionError.
-        raise ValueError(f"cannot use the device {name!r} ({first_line(error)})") from error

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--clip",
         default=_ALIGNER,
         metavar="NAME",
-        help=f"an open_clip or Hugging Face model, or its folder (default: {_ALIGNER})",
+        help=f"an open_clip or Hugging Face model, its folder, or file.py:function (default: {_ALIGNER})",
     )
     add(
         "--template",
@@ -44,30 +44,15 @@ def run(arguments: argparse.Namespace) -> None:
     import torch
 
     from pyclever.cli.session import execute
-    from pyclever.loaders.data import load_data
-    from pyclever.loaders.inputs import Inputs
-    from pyclever.loaders.loaded import LoadedModel
-    from pyclever.loaders.names import names_of_data, read_class_names
+    from pyclever.loaders.pairing import DataSpec, Pair, load_aligner
     from pyclever.runs.shielding import Shielding
-    from pyclever.shield.clip import ClipAligner
     from pyclever.shield.multi import MultiShield
-    from pyclever.shield.prompts import readable
 
-    def task(loaded: LoadedModel, inputs: Inputs, options: dict[str, Any], device: torch.device) -> Shielding:
-        descriptions: list[str | None] | None = None
-        names = readable(loaded.synsets) or list(loaded.class_names)
-        if arguments.class_names:
-            names, descriptions = read_class_names(arguments.class_names)
-        elif not names:
-            names, descriptions = names_of_data(arguments.data, inputs)
-        if (count := loaded.count_classes(lambda: inputs.item(0)[0])) not in (None, len(names)):
-            raise ValueError(
-                f"the classifier has {count} classes but the aligner has {len(names)}: give a name for each logit"
-            )
-        training = arguments.baselines and load_data(arguments.baselines, loaded, as_stored=arguments.as_stored)
-        prompts = {"templates": arguments.template} if arguments.template else {}
-        aligner = ClipAligner.from_pretrained(arguments.aligner, names, descriptions=descriptions, **prompts).to(device)
-        shield = MultiShield(loaded.model, aligner, threshold=arguments.threshold)
+    def task(pair: Pair, data: DataSpec, options: dict[str, Any], device: torch.device) -> Shielding:
+        fitting = arguments.baselines and DataSpec(arguments.baselines, as_stored=data.as_stored, size=data.size)
+        training = fitting and fitting.read(pair.loaded)
+        aligner = load_aligner(arguments.aligner, pair, data, device, arguments.template)
+        shield = MultiShield(pair.model, aligner, threshold=arguments.threshold)
         return Shielding(shield, options, training, arguments.rejection_rate)
 
     execute(arguments, (*attack.FLAGS, "adaptive"), Shielding, task)

@@ -13,14 +13,16 @@ from pyclever.adapter.model import Model
 from pyclever.attacks.apgd import apgd
 from pyclever.attacks.dice import Dice
 from pyclever.attacks.goals import Goal
-from pyclever.attacks.joint import Joint, cooling
-from pyclever.attacks.pgd import pgd, random_start
+from pyclever.attacks.joint import Joint
+from pyclever.attacks.pgd import cooling, pgd, random_start
+from pyclever.attacks.stadv import stadv
 from pyclever.attacks.victim import NO_CLASS, top_class
 from pyclever.evaluation.stages import Block, Stage, blind, direct
 from pyclever.evaluation.trial import Trial
 from pyclever.shield.base import ABSTAIN, Shield
 from pyclever.shield.multi import MultiShield
 from pyclever.threat.balls import Balls
+from pyclever.threat.flows import Flows
 
 _AIMS = 9
 _NEARLY = 0.25  # A class is within reach if APGD leaves at most this share of its margin.
@@ -87,10 +89,10 @@ class Shielded:
         if self.detector is None:
             return stages
         second = block.goal(block.victim(self.detector), goal.aims)
-        if isinstance(self.shield, MultiShield):
-            stages["aligner"] = _alone(block, replace(second, victim=block.victim(self.detector)))
-        else:
+        if not isinstance(self.shield, MultiShield):
             goal = second  # Its own scores choose the class.
+        elif not isinstance(block.balls, Flows):
+            stages["aligner"] = _alone(block, replace(second, victim=block.victim(self.detector)))
         trial = block.trial(judge, goal, source.trial.clean)
         planned, alone = self._aims(goal, second), stages["classifier"].trial
         toward = partial(self._toward, block, trial, alone, goal, second)
@@ -119,6 +121,15 @@ class Shielded:
     ) -> None:
         """`alone` is the trial of the classifier alone."""
         aimed, effort, within = replace(goal, aims=aims, targeted=True), block.options.effort, trial.standing & among
+
+        def warp(inputs: Tensor, flows: Balls) -> Tensor:
+            assert isinstance(flows, Flows)
+            joint = Joint(aimed[inputs], second.victim, self._room, second.logits[inputs], flows.pixels, False)
+            return stadv(joint, flows, Dice.keyed(flows.inputs, block.options.seed, "joint"), steps=effort.steps)
+
+        if isinstance(trial.balls, Flows):
+            trial.attempt("joint-flow", warp, within)
+            return
         reached = alone.classes == aims
         starts = torch.where(reached[:, None], alone.points, trial.balls.centers)
         inputs = (within & ~reached).nonzero().flatten()

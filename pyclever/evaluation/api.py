@@ -1,5 +1,5 @@
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,21 +8,26 @@ import numpy as np
 from torch import Tensor
 
 from pyclever.adapter.inputs import as_batch, as_labels
+from pyclever.adapter.layouts import layout_of
 from pyclever.adapter.model import Model
 from pyclever.adapter.session import PRECISIONS, adapted
+from pyclever.adapter.state import borrowed
 from pyclever.arguments import budget, flag, one_of, whole_number
 from pyclever.attacks.catalogue import Effort
+from pyclever.attacks.choice import Attack
+from pyclever.defences.defended import Defended
 from pyclever.errors import name_of
 from pyclever.evaluation.adaptive import Shielded
 from pyclever.evaluation.campaign import campaign, warn_of
-from pyclever.evaluation.plans import parse_attacks, spelt_out
+from pyclever.evaluation.plans import needs_gradients, parse_attacks, repeated_blindly, spelt_out
+from pyclever.evaluation.preparing import prepared
 from pyclever.evaluation.result import Evaluation
-from pyclever.evaluation.stages import Block, Options, Stage, blind, direct
+from pyclever.evaluation.stages import Block, Options, Stage, behind_defence, direct
 from pyclever.progress import reporting
 from pyclever.scoring.targets import parse_target
 from pyclever.shield.base import Shield
 from pyclever.threat.bounds import Bounds
-from pyclever.threat.norms import parse_norm
+from pyclever.threat.flows import parse_threat
 
 
 def evaluate(
@@ -38,6 +43,8 @@ def evaluate(
     seed: int = 0,
     adaptive: bool = True,
     transform: Callable[[Tensor], Any] | None = None,
+    eight_bit: bool = False,
+    layout: str | None = None,
     steps: int = 100,
     queries: int = 5000,
     restarts: int = 1,
@@ -53,22 +60,25 @@ def evaluate(
     class have been checked on the real model. Robust accuracy is an upper bound: a stronger attack may find more.
 
     Args:
-        model: As for clever(), or a MultiShield or a NeuralRejection.
+        model: As for clever(), or a Defended, a MultiShield or a NeuralRejection.
         x, bounds, chunk, precision, progress: As for clever().
         y: The true classes, N integers.
         eps: The largest distance of an example, such as 0.1 or "8/255". Several give a curve.
         attack: "auto" is APGD-CE, targeted APGD, the minimum-norm attack and Square, in the manner of AutoAttack
             (arXiv 2003.01690). The single attacks are "fgsm", "pgd", "momentum-pgd", "apgd-ce", "apgd-dlr", "apgd-t",
-            "fmn" and "square". A function (model, x, y, eps) that returns examples shaped like x is an attack too; with
-            a target, its y holds the targets. A list runs several.
-        norm: 1, 2 or inf; also "l1", "l2", "inf", "Linf".
+            "fmn", "square", "nes", "ssim", "stadv", "noise", and for videos "flicker" and "sparse-frames". An Attack
+            sets their options, and also makes "universal" and "transfer". A function (model, x, y, eps) that returns
+            examples shaped like x is an attack too; with a target, its y holds the targets. A list runs several.
+        norm: 1, 2 or inf; also "l1", "l2", "inf", "Linf". "flow" moves pixels, by at most eps along each axis.
         target: None for any wrong class; a class; a class for each input; "top2", "least_likely" or "random".
         seed: From 0 to 2**64 - 1. An input's random draws depend on the seed and its own values alone.
         adaptive: Whether the attack knows the defence. Against a shield it then drives the classifier and the detector
-            to one wrong class. False attacks the classifier without its shield or transform, which flatters those.
+            to one wrong class. False attacks the classifier without its defence or transform, which flatters those.
         transform: A step without gradients before the model. Attacks pass through it as if it were the identity (BPDA).
+        eight_bit: Round every example to 256 levels between the bounds, and within eps, before it is judged.
+        layout: "CTHW" or "TCHW", for videos whose shape does not tell.
         steps: Of each gradient attack.
-        queries: Of Square.
+        queries: Of Square and NES.
         restarts: Tries of each attack that has a random start.
         eot: For a random model, the draws over which each gradient is averaged.
         keep_adversarial: False saves the memory of the examples.
@@ -88,7 +98,7 @@ def evaluate(
         (('robust', 'broken', 'misclassified'), 0.5)
     """
     x = as_batch(x)
-    norm, box = parse_norm(norm), Bounds.parse(bounds, x.shape[1:])
+    norm, box = parse_threat(norm), Bounds.parse(bounds, x.shape[1:])
     box.require_inside(x)
     labels, attacks = as_labels(y, len(x)), parse_attacks(attack, norm)
     options = Options(
@@ -106,24 +116,48 @@ def evaluate(
         eot=whole_number("eot", eot, least=1),
         chunk=None if chunk is None else whole_number("chunk", chunk, least=1),
         keep_adversarial=flag("keep_adversarial", keep_adversarial),
+        eight_bit=flag("eight_bit", eight_bit),
     )
     one_of("precision", precision, PRECISIONS)
-    # A model with neither shield nor transform has nothing to hide from the attack.
-    adaptive = flag("adaptive", adaptive) or (transform is None and not isinstance(model, Shield))
+    if options.eight_bit and not all(side.isfinite().all() for side in box.sides):
+        raise ValueError("eight_bit needs finite bounds, between which it puts 256 levels")
+    defended = model if isinstance(model, Defended) else None
+    layout = layout_of(x.shape[1:], layout or (None if defended is None else defended._layout))
+    # A model without a defence has nothing to hide from the attack.
+    adaptive = flag("adaptive", adaptive) or (transform is None and not isinstance(model, Shield | Defended))
 
-    gradients = any(isinstance(one, str) and one != "square" for one in attacks)
-    adapt = partial(adapted, x=x, limits=box.sides, precision=precision, seed=options.seed, transform=transform)
+    @contextmanager
+    def adapt(function: Any, *, gradients: bool = True, transform: Any = transform) -> Iterator[Model]:
+        with adapted(function, x, box.sides, precision, options.seed, transform=transform, gradients=gradients) as one:
+            yield replace(one, layout=layout)
+
+    def guarded(one: Model) -> Model:
+        return one if defended is None else defended._before(one, x)
+
     with ExitStack() as stack:
         if isinstance(model, Shield):
-            shielded = Shielded.open(model, adapt, stack, gradients=gradients, adaptive=adaptive)
+            shielded = Shielded.open(model, adapt, stack, gradients=needs_gradients(attacks), adaptive=adaptive)
             net, attacked, stages = shielded.whole, shielded.classifier, shielded.stages
+            warn_of(replace(net, probabilities=attacked.probabilities), options)
         else:
-            net = stack.enter_context(adapt(model, gradients=gradients))
-            attacked = net if adaptive else stack.enter_context(adapt(model, gradients=gradients, transform=None))
-            stages = partial(_stages, net, attacked)
-        options = replace(options, attacks=spelt_out(attacks, norm, attacked))
-        warn_of(replace(net, probabilities=attacked.probabilities), options)
-        outcomes = campaign(net, stages, x, labels, options, stack.enter_context(reporting(progress, len(x))))
+            if defended is not None:
+                stack.enter_context(borrowed(defended))
+            inner = model if defended is None else defended._bare
+            plain = stack.enter_context(adapt(inner, gradients=needs_gradients(attacks)))
+            warn_of(plain, options)
+            net, bare = guarded(plain), plain
+            if transform is not None:
+                bare = stack.enter_context(adapt(inner, gradients=needs_gradients(attacks), transform=None))
+            attacked = net if adaptive else bare
+            stages = partial(_stages, net, bare, adaptive, spelt_out(attacks, norm, bare))
+
+        def stand_in(surrogate: Any) -> Model:
+            found = stack.enter_context(adapt(surrogate, transform=transform if adaptive else None))
+            return guarded(found) if adaptive else found
+
+        ready = [prepared(one, attacked, x, options, stand_in) for one in spelt_out(attacks, norm, attacked)]
+        options, advance = replace(options, attacks=ready), stack.enter_context(reporting(progress, len(x)))
+        outcomes = campaign(net if isinstance(model, Shield) else attacked, stages, x, labels, options, advance)
     settings = {
         "norm": norm,
         "eps": options.eps,
@@ -134,20 +168,24 @@ def evaluate(
         **vars(options.effort),
         "eot": options.eot if net.random else None,
         **({"threshold": model.threshold} if isinstance(model, Shield) else {}),
+        "defence": None if defended is None else defended._describe(),
+        "eight_bit": options.eight_bit,
         **net.describe(precision),
     }
     _, asked = outcomes.popitem()
     asked.warn_of_doubts()
     parts = {name: part.result({**settings, "adaptive": name != "non-adaptive"}, {}) for name, part in outcomes.items()}
-    return asked.result({**settings, "adaptive": adaptive}, parts)
+    fitted = (one.options.get("perturbation") for one in options.attacks if isinstance(one, Attack))
+    return asked.result(
+        {**settings, "adaptive": adaptive}, parts, next((one for one in fitted if one is not None), None)
+    )
 
 
-def _stages(defended: Model, attacked: Model, block: Block) -> dict[str, Stage]:
-    goal = block.goal(block.victim(attacked))
-    stages = {"classifier": direct(block, goal)}
-    if attacked is not defended:
-        stages["non-adaptive"] = blind(block, goal, stages["classifier"], block.victim(defended).classes)
-    return stages
+def _stages(defended: Model, bare: Model, adaptive: bool, unaware: Sequence[Any], block: Block) -> dict[str, Stage]:
+    if defended is bare:
+        return {"classifier": direct(block, block.goal(block.victim(bare)))}
+    blind = repeated_blindly(unaware) if adaptive else block.options.attacks
+    return {"defended": behind_defence(block, defended, bare, blind, adaptive=adaptive)}
 
 
 def _budgets(eps: Any) -> list[float]:

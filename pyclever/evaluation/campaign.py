@@ -11,7 +11,6 @@ from pyclever.attacks.blocks import blocks
 from pyclever.errors import warn
 from pyclever.evaluation.outcomes import Outcomes
 from pyclever.evaluation.stages import Block, Options, Stage
-from pyclever.threat.balls import balls_around
 
 
 def campaign(
@@ -24,7 +23,7 @@ def campaign(
 ) -> dict[str, Outcomes]:
     outcomes: dict[str, Outcomes] = {}
     for rows in blocks(model, x, options.seed):
-        balls = balls_around(model.centers(x[rows]), 0.0, options.bounds, options.norm)
+        balls = options.threat_around(model, x[rows])
         target = options.target[rows] if isinstance(options.target, list) else options.target
         stages = stages_of(Block(balls, labels[rows].to(model.device), target, options))
         outcomes = outcomes or {
@@ -36,6 +35,8 @@ def campaign(
                 victim.forget_faults()
             for name, stage in stages.items():
                 stage.trial.widen(eps)
+                for victim in stage.victims if balls.eight_bit else ():
+                    victim.balls = stage.trial.balls
                 for move in stage.moves:
                     if eps > 0:
                         move()

@@ -57,14 +57,16 @@ class Outcomes:
         found = torch.tensor([bool(name) for name in trial.names], device="cpu")
         self._distance[block] = torch.where(found, trial.balls.distance(trial.points).cpu(), math.nan)
         if self._examples is not None:
-            self._examples[block] = trial.points.view(-1, *self._examples.shape[1:])
+            self._examples[block] = trial.balls.realise(trial.points).view(-1, *self._examples.shape[1:])
 
     def warn_of_doubts(self) -> None:
         for name, message in _DOUBTS.items():
             if inputs := np.flatnonzero(self._doubts[name]).tolist():
                 warn(message.format(name_inputs(inputs)))
 
-    def result(self, settings: dict[str, Any], parts: dict[str, Evaluation]) -> Evaluation:
+    def result(
+        self, settings: dict[str, Any], parts: dict[str, Evaluation], perturbation: torch.Tensor | None = None
+    ) -> Evaluation:
         labels, clean, last = self._labels, self._clean, self._attacked[:, -1]
         curve = tuple(
             tally(eps, labels, clean, attacked, judged, self._targets, settings["adaptive"])
@@ -93,6 +95,7 @@ class Outcomes:
             queries=torch.from_numpy(self._queries),
             candidates=torch.from_numpy(self._candidates[:, 0]),
             accepted_candidates=torch.from_numpy(self._candidates[:, 1]),
+            perturbation=perturbation,
             parts=parts,
             settings=settings,
         )

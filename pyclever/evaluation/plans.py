@@ -10,49 +10,64 @@ from torch import Tensor, nn
 
 from pyclever.adapter.model import Model
 from pyclever.adapter.state import seed_generators
-from pyclever.arguments import one_of
-from pyclever.attacks.catalogue import ATTACKS, Effort, Round, automatic, rounds
+from pyclever.attacks.catalogue import WITHOUT_GRADIENTS, Effort, Round, automatic, rounds
+from pyclever.attacks.choice import Attack
 from pyclever.attacks.dice import Dice
 from pyclever.attacks.goals import Goal
 from pyclever.errors import name_of
 from pyclever.evaluation.trial import Attempt
 from pyclever.threat.balls import Balls
+from pyclever.threat.flows import FLOW
 
-Attack = str | Callable[..., Any]
+Planned = Attack | Callable[..., Any]
+# Those that an adaptive attacker also tries without the defence. The others have a budget, or nothing to repeat.
+_NOT_REPEATED = (*WITHOUT_GRADIENTS, "universal")
 
 
-def parse_attacks(attack: Any, norm: float) -> list[Attack]:
-    attacks = list(attack) if isinstance(attack, list | tuple) else [attack]
+def parse_attacks(attack: Any, norm: float | str) -> list[Planned]:
+    listed = attack if isinstance(attack, list | tuple) else [attack]
+    attacks = [one if isinstance(one, Attack) or callable(one) else Attack(one) for one in listed]
     if not attacks:
         raise ValueError("attack is an empty list, and no attack would pass for robustness")
     for one in attacks:
-        if (
-            not callable(one)
-            and one_of("attack, unless it is a function,", one, ("auto", *ATTACKS)) == "square"
-            and norm == 1
-        ):
+        name = one.name if isinstance(one, Attack) else None
+        if name == "square" and norm == 1:
             raise ValueError('the Square attack is for L2 and Linf. In L1, use "auto", "fmn" or an APGD attack.')
+        if name == "stadv" and norm != FLOW:
+            raise ValueError('the attack stadv has a threat model of its own: pass norm="flow", with eps in pixels')
+        if norm == FLOW and name not in ("auto", "stadv", "noise"):
+            raise ValueError(f'with norm="flow" the attack must be "stadv" or "noise", got {name_of(one)}')
     return attacks
 
 
-def spelt_out(attacks: Sequence[Attack], norm: float, model: Model) -> list[Attack]:
-    return [part for one in attacks for part in (automatic(norm, random=model.random) if one == "auto" else [one])]
+def needs_gradients(attacks: Sequence[Planned]) -> bool:
+    return any(isinstance(one, Attack) and one.name not in WITHOUT_GRADIENTS for one in attacks)
 
 
-def attempts(attacks: Sequence[Attack], goal: Goal, effort: Effort, seed: int) -> Iterator[tuple[str, Attempt]]:
+def repeated_blindly(attacks: Sequence[Planned]) -> list[Planned]:
+    return [one for one in attacks if not (isinstance(one, Attack) and one.name in _NOT_REPEATED)]
+
+
+def spelt_out(attacks: Sequence[Planned], norm: float | str, model: Model) -> list[Planned]:
+    auto = [Attack(name) for name in automatic(norm, random=model.random)]
+    return [part for one in attacks for part in (auto if isinstance(one, Attack) and one.name == "auto" else [one])]
+
+
+def attempts(attacks: Sequence[Planned], goal: Goal, effort: Effort, seed: int) -> Iterator[tuple[str, Attempt]]:
     def built_in(one: Round, purpose: str, inputs: Tensor, balls: Balls) -> Tensor:
-        return one(goal[inputs], balls, Dice.keyed(balls.centers, seed, purpose), effort)
+        return one(goal[inputs], balls, Dice.keyed(balls.inputs, seed, purpose), effort)
 
     for attack in attacks:
-        if isinstance(attack, str):
-            for number, one in enumerate(rounds(attack, goal.logits.shape[1], effort, targeted=goal.targeted)):
-                yield attack, partial(built_in, one, f"{attack} {number}")
+        if isinstance(attack, Attack):
+            tries = rounds(attack.name, attack.options, goal.logits.shape[1], effort, targeted=goal.targeted)
+            for number, one in enumerate(tries):
+                yield attack.name, partial(built_in, one, f"{attack.name} {number}")
         else:
             yield name_of(attack), partial(_users, attack, goal, seed)
 
 
 class _View(nn.Module):
-    """The model, with its transform, as the module that other libraries' attacks expect."""
+    """The model, with its transform and its defence, as the module that other libraries' attacks expect."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()

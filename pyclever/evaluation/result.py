@@ -26,9 +26,11 @@ class Evaluation(Figures):
             broken) or "robust".
         attack: The name of the attack that gave each example, or "".
         distance: (N,) From each input to its example, or NaN without one. It is within eps, and not the least possible.
+            For a flow, its largest shift in pixels.
         adversarial: (N, ...) The examples, and the input itself where there is none. None if they were not kept.
         queries: (N,) The points at which the built-in attacks ran the model.
         candidates, accepted_candidates: (N,) The points that the attacks put forward, and those that were not rejected.
+        perturbation: The universal attack's, shaped like one input, or None.
         parts: The evaluations made on the way. For a shield: "classifier" alone, and unless this one is non-adaptive,
             "non-adaptive" and a MultiShield's "aligner" alone.
         settings: The arguments as they were understood, as plain Python values.
@@ -47,6 +49,7 @@ class Evaluation(Figures):
     queries: Tensor
     candidates: Tensor
     accepted_candidates: Tensor
+    perturbation: Tensor | None
     parts: dict[str, "Evaluation"]
     settings: dict[str, Any]
 

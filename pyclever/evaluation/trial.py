@@ -73,8 +73,9 @@ class Trial:
 
     def _check(self, inputs: Tensor, points: Tensor, names: Sequence[str]) -> None:
         balls = self.balls[inputs]
+        points = balls.rounded(points)
         inside = balls.contains(points)
-        classes = self.judge(torch.where(inside[:, None], points, balls.centers))
+        classes = self.judge(balls.realise(torch.where(inside[:, None], points, balls.centers)))
         valid = inside & (classes != NO_CLASS)
         self.invalid[inputs[~valid]] = True
         self._sound[inputs[valid]] = True

@@ -55,11 +55,16 @@ def array_inputs(x: Any, y: Any, where: str, *, as_stored: bool, names: tuple[st
             "them first, as floats, and pass --as-stored"
         )
     grey, last = pixels and len(shape) == 3, last and min(shape[1:3]) > max(_CHANNELS)
+    # Decoders give videos as (frames, height, width, channels).
+    film = len(shape) == 5 and shape[4] in (1, 3) and min(shape[2:4]) > max(_CHANNELS) and not as_stored
+    last = last or film
     if last and not pixels:
-        warn(f"The inputs in {where} look like images, so their channels were moved first. --as-stored prevents that.")
+        warn(
+            f"The inputs in {where} look like pictures, so their channels were moved first. --as-stored prevents that."
+        )
 
     def item(i: int) -> Item:
-        row = x[i][None] if grey else x[i].transpose(2, 0, 1) if last else x[i]
+        row = x[i][None] if grey else np.moveaxis(x[i], -1, 0) if last else x[i]
         values = np.array(row, dtype=dtype.newbyteorder("=") if dtype.kind == "f" else np.float32, order="C")
         return torch.from_numpy(values / np.float32(255) if pixels else values), labels[i] if labels else None
 

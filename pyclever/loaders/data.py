@@ -1,37 +1,48 @@
+import os
 from pathlib import Path
+from typing import Any
 
-from pyclever.errors import first_line
 from pyclever.loaders.arrays import load_arrays
-from pyclever.loaders.code import load_function
+from pyclever.loaders.code import called, is_function
 from pyclever.loaders.datasets import dataset_inputs, torchvision_dataset
-from pyclever.loaders.images import load_images
+from pyclever.loaders.folders import load_folder
 from pyclever.loaders.inputs import Inputs
 from pyclever.loaders.loaded import LoadedModel
 from pyclever.loaders.tables import load_table
+from pyclever.loaders.videos import with_viewer
+
+_TABLES = (".csv", ".tsv", ".txt")
 
 
-def load_data(spec: str | Path, model: LoadedModel, *, labels: Path | None = None, as_stored: bool = False) -> Inputs:
-    path, text = Path(spec), str(spec)
-    suffix = "" if path.is_dir() else path.suffix.lower()
-    if suffix in (".npz", ".npy") and path.exists():
-        return load_arrays(path, labels, as_stored=as_stored)
-    if labels is not None:
+def load_data(
+    source: Any, model: LoadedModel, *, labels: Path | None = None, as_stored: bool = False, root: Path | None = None
+) -> Inputs:
+    """From what --data takes, or from a Dataset or arrays in memory."""
+    text = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    path = Path(text) if text is not None and os.path.exists(text) else None
+    suffix = "" if path is None or path.is_dir() else path.suffix.lower()
+    if labels is not None and suffix not in (".npz", ".npy"):
         raise ValueError("--labels goes with an .npy or .npz file that exists")
-    if not path.exists() and text.startswith("torchvision:"):
-        return dataset_inputs(torchvision_dataset(text.removeprefix("torchvision:")), model, as_stored=as_stored)
-    if not path.exists() and ":" in text:
-        factory = load_function(text)
-        try:
-            data = factory()
-        except Exception as error:
-            raise ValueError(f"{text}, called without arguments, raised {first_line(error)}") from error
-        return dataset_inputs(data, model, as_stored=as_stored)
-    if not path.exists():
-        raise FileNotFoundError(f"the data {path} does not exist")
-    if as_stored:
-        raise ValueError("--as-stored applies to arrays, not to image folders or tables")
-    if path.is_dir():
-        return load_images(path, model)
-    if suffix in (".csv", ".tsv", ".txt"):
-        return load_table(path, model)
-    raise ValueError(f"cannot read {path}: the data must be .npz, .npy, .csv, a folder of images or file.py:function")
+    if root is not None and not (suffix in _TABLES and root.is_dir()):
+        raise ValueError(f"the root {root} must be a folder, and goes with a table of files that exists")
+    if path is None:
+        if text is not None and text.startswith("torchvision:"):
+            source = torchvision_dataset(text.removeprefix("torchvision:"))
+        elif text is not None and is_function(text):
+            source = called(text, {})
+        elif text is not None:
+            raise FileNotFoundError(f"the data {text} does not exist")
+        inputs = dataset_inputs(source, model, as_stored=as_stored)
+    elif suffix in (".npz", ".npy"):
+        inputs = load_arrays(path, labels, as_stored=as_stored)
+    elif as_stored:
+        raise ValueError("--as-stored applies to arrays, not to folders or tables")
+    elif path.is_dir():
+        inputs = load_folder(path, model)
+    elif suffix in _TABLES:
+        inputs = load_table(path, model, root or path.parent)
+    else:
+        raise ValueError(
+            f"cannot read {path}: the data must be .npz, .npy, .csv, a folder of images or videos, or file.py:function"
+        )
+    return inputs if inputs.viewer is not None else with_viewer(inputs, model)

@@ -8,6 +8,10 @@ from pyclever.loaders.loaded import LoadedModel
 from pyclever.shield.prompts import SYNSET
 
 
+class UnmatchedNamesError(ValueError):
+    """The data's classes are not the model's."""
+
+
 def imagenet_synsets() -> tuple[str, ...]:
     return tuple(
         optional_module("timm.data", extra="timm", purpose="ImageNet's class ids").ImageNetInfo().label_names()
@@ -37,9 +41,11 @@ def class_indices(names: Sequence[str], model: LoadedModel, classes: int | None)
         raise ValueError(f"most classes are numbers, but {odd!r} is none: remove it, or pass --class-names")
     if model.class_names:
         stranger = next((name for name in names if _plain(name) not in known), names[0])
-        raise ValueError(f"the class {stranger!r} is not one of the model's class names, or those repeat: use numbers")
+        raise UnmatchedNamesError(
+            f"the class {stranger!r} is not one of the model's class names, or those repeat: use numbers"
+        )
     if classes not in (None, len(names)):
-        raise ValueError(
+        raise UnmatchedNamesError(
             f"the data name {len(names)} classes and the model has {classes}, so their indices are unknown. Pass "
             "--class-names with the model's classes in order, or name the classes by their numbers."
         )

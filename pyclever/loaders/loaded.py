@@ -1,6 +1,6 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from pyclever.adapter.outputs import find_logits, with_two_classes
 from pyclever.adapter.state import borrowed, watching_modules
+from pyclever.adapter.video import Size
 
 
 @dataclass(frozen=True)
@@ -18,15 +19,22 @@ class LoadedModel:
     synsets: tuple[str, ...] = ()  # ImageNet's ids in the order of the logits, if those are the classes.
     class_names: tuple[str, ...] = ()
     preprocessing: str = "none"
+    resize: int | Size | None = None  # What `prepare` does, in numbers. Frames are treated by these.
+    crop: Size | None = None
+    filming: Mapping[str, Any] = field(default_factory=dict)  # The user's options for a VideoModel.
+    size: Size | None = None  # That the user wants frames to have.
 
     def count_classes(self, single: Callable[[], Tensor]) -> int | None:
+        return None if (logits := self.logits_at(single)) is None else len(logits)
+
+    def logits_at(self, single: Callable[[], Tensor]) -> Tensor | None:
         """None if the input cannot be read or the model fails on it, which the run itself will then report."""
         module = self.model if isinstance(self.model, nn.Module) else None
         like = None if module is None else next(module.parameters(), None)
         with borrowed(module) if module is not None else nullcontext(), watching_modules(module), torch.no_grad():
             try:
                 pair = torch.stack([single()] * 2)
-                return with_two_classes(find_logits(self.model(pair if like is None else pair.to(like)), 2)).shape[1]
+                return with_two_classes(find_logits(self.model(pair if like is None else pair.to(like)), 2))[0]
             except Exception:
                 return None
 
@@ -37,11 +45,16 @@ class Normalised(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, model: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(self, model: nn.Module, mean: Sequence[float], std: Sequence[float], axes: int = 2) -> None:
+        """`axes` follow the channels."""
         super().__init__()
         self.model = model
-        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+        self.register_buffer("mean", torch.tensor(mean).view(-1, *[1] * axes))
+        self.register_buffer("std", torch.tensor(std).view(-1, *[1] * axes))
 
     def forward(self, x: Tensor) -> Any:
         return self.model((x - self.mean) / self.std)
+
+
+def described(config: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in config.items())

@@ -14,7 +14,7 @@ from pyclever.errors import first_line
 from pyclever.loaders.loaded import LoadedModel
 
 GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L")
-MOST_PIXELS, _MOST_BYTES, _MOST_OBLONG = 150_000_000, 2**30, 100
+MOST_PIXELS, _MOST_BYTES, MOST_OBLONG = 150_000_000, 2**30, 100
 _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")  # Pillow would run Ghostscript on a renamed EPS file.
 
 
@@ -36,9 +36,9 @@ def opened(path: Path) -> Iterator[Any]:
 
 def pixels_of(stored: Any, mode: str, model: LoadedModel) -> Tensor:
     """(channels, height, width), upright, and resized and cropped if the model says how. `mode` is "L" or "RGB"."""
-    if model.prepare and max(stored.size) > _MOST_OBLONG * min(stored.size):  # Scaling its short side up has no limit.
+    if model.prepare and max(stored.size) > MOST_OBLONG * min(stored.size):  # Scaling its short side up has no limit.
         raise ValueError(
-            f"one side of this {stored.width} x {stored.height} image is over {_MOST_OBLONG} times the other"
+            f"one side of this {stored.width} x {stored.height} image is over {MOST_OBLONG} times the other"
         )
     image: Any = ImageOps.exif_transpose(stored)
     if image.mode == "F":

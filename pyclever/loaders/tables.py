@@ -1,4 +1,4 @@
-"""Inputs from a CSV file: of image paths, or of features."""
+"""Inputs from a CSV file: of paths, of Kinetics' clips, or of features."""
 
 import math
 import re
@@ -7,18 +7,30 @@ from pathlib import Path
 
 import torch
 
-from pyclever.loaders.images import image_inputs
+from pyclever.loaders.folders import file_inputs, media_files
 from pyclever.loaders.inputs import Inputs, Item
+from pyclever.loaders.kinetics import clip_paths
 from pyclever.loaders.labels import class_indices, in_order
 from pyclever.loaders.loaded import LoadedModel
 from pyclever.loaders.sheets import Sheet, number_reader, read_sheet
 
-_PATHS = ("path", "file", "filename", "file_name", "filepath", "file_path", "image", "image_path")
+_PATHS = (
+    "path",
+    "file",
+    "filename",
+    "file_name",
+    "filepath",
+    "file_path",
+    "image",
+    "image_path",
+    "video",
+    "video_path",
+)
 _LABELS = ("label", "labels", "y", "class", "target")
 _IDS = ("id", "", "unnamed:_0")
 
 
-def load_table(path: Path, model: LoadedModel) -> Inputs:
+def load_table(path: Path, model: LoadedModel, root: Path) -> Inputs:
     sheet = read_sheet(path)
     named = [name for name in sheet.header if name]
     if all(re.fullmatch(r"[-+\d.,e]*", name) for name in named) and named != list(map(str, range(len(named)))):
@@ -32,10 +44,14 @@ def load_table(path: Path, model: LoadedModel) -> Inputs:
         )
     classes = [None if label is None else _class_name(cells[label]) for _, cells in sheet.rows]
     names = sorted({name for name in classes if name is not None})
+    if files is None and "youtube_id" in sheet.header:
+        return file_inputs(
+            root, _distinct(clip_paths(sheet, media_files(root), path, root), path), classes, names, model
+        )
     if files is None:
         return _features(sheet, label, classes, names, model, path)
     ids = _distinct([cells[files].replace("\\", "/") for _, cells in sheet.rows], path)
-    return image_inputs(path.parent, ids, classes, names, model)
+    return file_inputs(root, ids, classes, names, model)
 
 
 def _features(

@@ -13,7 +13,9 @@ from pyclever.reports.ranking import ranking_section
 from pyclever.reports.records import Record, named, shared_settings
 from pyclever.reports.rendering import as_html, as_text
 from pyclever.reports.scores import score_section, scores_compared
+from pyclever.reports.suite import suite_sections
 from pyclever.runs.files import replacing
+from pyclever.runs.ledger import LEDGER, Ledger
 
 Source = str | os.PathLike[str]
 
@@ -63,7 +65,9 @@ def report(
         raise ValueError(f"the report is one HTML file, so {out} must be a file name that ends in .html")
     sections, runs = [], []
     for path, name in zip(paths, given, strict=True):
-        if path.is_dir():
+        if (path / LEDGER).is_file():
+            sections += suite_sections(Ledger.read(path), name)
+        elif path.is_dir():
             runs.append((Record.read(path), name))
         else:
             sections.append(published_section(path, name))

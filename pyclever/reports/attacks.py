@@ -24,13 +24,14 @@ def attack_entry(record: Record, scores: Sequence[Record]) -> Entry:
     """With the median of a finished run that scored the same model."""
     adaptive, state = is_adaptive(record), "" if record.run.complete else "unfinished"
     name = record.name + (f" + {MAIN}" if record.run.command == "shield" and "Shield" not in record.name else "")
+    name += f" + {defence}" if (defence := record.run.settings.get("defence")) else ""
     name += "" if adaptive else ", attacked non-adaptively"
     if not record.rows:
         return Entry(name, math.nan, math.nan, math.nan, state=state or "no results")
     outcomes = _trials(record)[MAIN if record.run.command == "shield" else "", adaptive]
     figures = curve_of(record.rows, outcomes, record.run.settings["eps"], adaptive)[-1]
     twins = [one for one in scores if one.run.complete and one.has_model_of(record)]
-    clever = median_score(twins[0]).value if twins and not record.run.settings.get("defence") else math.nan
+    clever = median_score(twins[0]).value if twins and not defence else math.nan
     return Entry.of(name, figures, clever=clever, state=state, withstood=withstood(record.rows, outcomes))
 
 
@@ -81,7 +82,8 @@ def _trials(record: Record) -> dict[tuple[str, bool], list[Row]]:
 
 def _table(curves: Mapping[tuple[str, bool], Sequence[Figures]], record: Record) -> Table:
     shield = record.run.command == "shield"
-    names = [*SHARES, *(["rejection_ratio", "correct_or_rejected"] if shield else [])]
+    rejects = shield or any(one.rejection_ratio > 0 for curve in curves.values() for one in curve)
+    names = [*SHARES, *(["rejection_ratio", "correct_or_rejected"] if rejects else [])]
     names += ["target_hit_rate"] if record.run.settings["target"] is not None else []
     rows = [
         [

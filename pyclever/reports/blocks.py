@@ -23,6 +23,7 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     caption: str = ""
     settings: Settings = field(default_factory=dict)
+    long: bool = False  # Left out of the text.
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def number_cell(value: float, style: str = ".4g") -> Cell:
     return Cell("n/a" if math.isnan(value) else format(value, style), value)
 
 
-def share_cell(share: float, limits: tuple[float, float] | None = None) -> Cell:
+def share_cell(share: float, limits: tuple[float, float] | None = None, digits: int = 2) -> Cell:
     if limits is None:
-        return Cell("unknown" if math.isnan(share) else f"{share:.2%}", share)
+        return Cell("unknown" if math.isnan(share) else f"{share:.{digits}%}", share)
     return Cell(with_interval(share, limits), share, alarm=math.isnan(share) and not math.isnan(limits[0]))

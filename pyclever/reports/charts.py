@@ -129,3 +129,27 @@ def outcomes(curve: Sequence[Figures], unit: str) -> Figure:
 def error_bars(values: Sequence[float], limits: Sequence[tuple[float, float]]) -> Figure:
     low, high = np.abs(np.array(limits) - np.array(values)[:, None]).T
     return {"array": high.tolist(), "arrayminus": low.tolist(), "thickness": 1, "width": 3}
+
+
+def dumbbells(names: Sequence[str], shares: Mapping[str, Sequence[float]]) -> Figure:
+    """A row for each name, with three shares. A line joins the last two."""
+    places, (_, second, third) = list(range(len(names))), shares.values()
+    x = [end for pair in zip(second, third, strict=True) for end in (*pair, None)]
+    line = {"x": x, "y": [place for place in places for _ in range(3)], "line": {"color": GREY}}
+    traces: list[Figure] = [{**line, "mode": "lines", "showlegend": False, "hoverinfo": "skip"}]
+    marks = (("line-ns-open", "#1b232b", 11), ("circle", ORANGE, 11), ("diamond", BLUE, 8))
+    for (name, values), (symbol, colour, size) in zip(shares.items(), marks, strict=True):
+        marker = {"symbol": symbol, "color": colour, "size": size}
+        traces.append(
+            {"x": list(values), "y": places, "name": name, "mode": "markers", "marker": marker, "hoverinfo": "x+name"}
+        )
+    yaxis = {"tickvals": places, "ticktext": list(map(literal, names)), "range": [len(names) - 0.5, -0.5]}
+    xaxis = {"tickformat": ".0%", "range": [-0.02, 1.02]}
+    return figure(
+        traces,
+        "accuracy",
+        "",
+        xaxis=xaxis,
+        yaxis={**yaxis, "automargin": True, "zeroline": False},
+        height=110 + 20 * len(names),
+    )

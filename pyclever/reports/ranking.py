@@ -137,6 +137,8 @@ def _table(entries: Sequence[Entry], ranked: Sequence[Entry], settings: Settings
     caption = "ASR is the attack success rate, among the inputs that were correct when clean."
     if "CLEVER" in rows[0]:
         caption += " CLEVER is the median score of those inputs: an estimate, never a certificate."
+    if "mean ASR" in rows[0]:
+        caption += " The shares are the worst case, input by input. The means are over the attacks, without noise."
     if any(one.intervals for one in entries):
         caption += " Brackets hold 95% intervals. Robust accuracy is an upper bound: a stronger attack may find more."
     return Table("Ranking", list(rows[0]), [list(row.values()) for row in rows], caption, settings)

@@ -13,6 +13,7 @@ from pyclever.runs.files import Row, number
 from pyclever.runs.folder import ERROR, STATISTICS, Folder
 from pyclever.runs.identity import alike
 from pyclever.runs.result import Run
+from pyclever.threat.flows import parse_threat
 from pyclever.threat.norms import norm_name
 
 _ALWAYS = ("norm", "eps", "radius", "target", "bounds", "input_shape", "seed")
@@ -78,7 +79,7 @@ def worded(name: str, value: Any) -> str:
     if value is None:
         return _NONE.get(name, "none")
     if name == "norm":
-        return "flow (pixels)" if value == "flow" else norm_name(number(value))
+        return norm_name(parse_threat(value))
     if name == "bounds" and not any(isinstance(side, list) for side in value):
         return " to ".join(f"{number(side):g}" for side in value)
     if isinstance(value, list):

@@ -14,8 +14,6 @@ from pyclever.reports.blocks import Ranking, Section, Table
 from pyclever.runs.files import strict
 from pyclever.runs.tallies import aligned
 
-_MOST_ROWS_AS_TEXT = 60
-
 
 def as_html(sections: Sequence[Section]) -> str:
     files = resources.files("pyclever.reports") / "page"
@@ -34,16 +32,14 @@ def as_text(sections: Sequence[Section]) -> str:
 
 
 def _lines(section: Section) -> Iterator[str]:
-    yield from ("", section.title, "=" * len(section.title), *(f"! {alarm}" for alarm in section.alarms))
-    yield from section.words
     tables = [
         one.table if isinstance(one, Ranking) else one for one in section.blocks if isinstance(one, Table | Ranking)
     ]
-    for table in (one for one in tables if one.rows):
-        yield from ("", table.title)
-        if len(table.rows) > _MOST_ROWS_AS_TEXT and not any(isinstance(one, Ranking) for one in section.blocks):
-            yield f"  {len(table.rows)} rows, in the HTML file"
-        else:
-            yield from aligned([table.header, *([cell.text for cell in row] for row in table.rows)])
+    if not (section.alarms or section.words or any(not one.long for one in tables)):
+        return
+    yield from ("", section.title, "=" * len(section.title), *(f"! {alarm}" for alarm in section.alarms))
+    yield from section.words
+    for table in (one for one in tables if one.rows and not one.long):
+        yield from ("", table.title, *aligned([table.header, *([cell.text for cell in row] for row in table.rows)]))
     if tables:
         yield from ("", "; ".join(f"{name}: {value}" for name, value in tables[0].settings.items()))

@@ -6,17 +6,19 @@ from typing import Any
 from torch import Tensor
 
 from pyclever.arguments import flag, one_of, whole_number
+from pyclever.defences.defended import Defended
 from pyclever.errors import name_of
 from pyclever.loaders.data import load_data
-from pyclever.loaders.datasets import dataset_inputs
 from pyclever.loaders.loaded import LoadedModel
 from pyclever.runs.attacking import Attacking
 from pyclever.runs.auditing import Auditing
+from pyclever.runs.plan import Plan
 from pyclever.runs.result import Run
-from pyclever.runs.runner import Plan, run_into
+from pyclever.runs.runner import run_into
 from pyclever.runs.scoring import Scoring
 from pyclever.runs.shielding import Shielding
 from pyclever.runs.task import Task
+from pyclever.shield.base import Shield
 
 _TASKS: dict[str, type[Task]] = {task.NAME: task for task in (Scoring, Auditing, Attacking, Shielding)}
 
@@ -59,9 +61,14 @@ def run(
         ValueError: If the folder holds a run with other settings, weights or data. The message names the difference.
         FileExistsError: If another process is writing the same inputs there.
     """
-    task = _TASKS[one_of("command", command, _TASKS)](model, options)
-    loaded = LoadedModel(next(iter(task.subjects().values())))
-    inputs = load_data(os.fspath(data), loaded) if isinstance(data, str | os.PathLike) else dataset_inputs(data, loaded)
+    kind = _TASKS[one_of("command", command, _TASKS)]
+    task = kind(model, options)
+    bare = model._bare if isinstance(model, Defended) else model.classifier if isinstance(model, Shield) else model
+    inputs = load_data(data, LoadedModel(bare))
+    if inputs.viewer is not None:
+        if inputs.viewer is not bare and bare is not model:
+            raise TypeError("for these videos, put a pyclever.VideoModel behind the defence, in place of the network")
+        task = kind(inputs.viewer if bare is model else model, kind.for_inputs(options, inputs))
     sources = {"model": name_of(model), "data": inputs.description}
     run_into(
         Path(out),

@@ -2,18 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-import torch
-from torch.nn.functional import interpolate
-
 from pyclever.errors import naming_inputs, printable, warn
 from pyclever.loaders.inputs import Inputs
-from pyclever.runs.feed import read
 from pyclever.runs.files import Row, replacing, write_csv, write_json
-from pyclever.runs.folder import ERROR, RESULTS, STATISTICS, SUMMARY, THUMBNAILS, Folder
+from pyclever.runs.folder import ERROR, RESULTS, STATISTICS, SUMMARY, Folder
 from pyclever.runs.task import Summary, Task
+from pyclever.runs.thumbnails import write_thumbnails
 
-_THUMBNAILS, _SIDE = 24, 96
 _FEWEST_FOR_CHANCE = 20
 
 
@@ -57,9 +52,7 @@ def conclude(folder: Folder, task: Task, inputs: Inputs, chosen: Sequence[int]) 
         file.write("\n".join(map(printable, lines)) + "\n")
     for name, table in summary.tables.items():
         write_csv(folder.path / name, list(table[0]), table)
-    _write_thumbnails(
-        folder, inputs, [row["id"] for row in summary.weakest[:_THUMBNAILS]], manifest["settings"]["bounds"]
-    )
+    write_thumbnails(folder.path, inputs, summary.weakest, manifest["settings"])
     counts = {"inputs": len(rows), "errors": len(errors), "failed": summary.failed + len(errors)}
     removed = sorted(folder.records().keys() - set(inputs.ids))
     # Last, since it marks the run as complete.
@@ -82,22 +75,3 @@ def _warn_if_near_chance(correct: int, labelled: int, classes: int) -> None:
             f"The model gets {correct} of {labelled} inputs right, which is near chance for {classes} classes. The "
             "preprocessing or the labels are probably wrong."
         )
-
-
-def _write_thumbnails(folder: Folder, inputs: Inputs, ids: list[str], bounds: object) -> None:
-    wanted, pictures = set(ids), {}
-    for i in (i for i, name in enumerate(inputs.ids) if name in wanted):
-        x = read(inputs, i).x
-        if x is None or x.ndim != 3 or len(x) not in (1, 3):
-            continue
-        x, shrink = x.float(), _SIDE / max(x.shape[1:])
-        if bounds != [0, 1]:
-            x = (x - x.min()) / (x.max() - x.min()).clamp(min=1e-30)
-        if shrink < 1:
-            x = interpolate(
-                x[None], [max(1, round(side * shrink)) for side in x.shape[1:]], mode="bilinear", antialias=True
-            )[0]
-        pictures[inputs.ids[i]] = (255 * x.clamp(0, 1)).round().to(torch.uint8).permute(1, 2, 0).numpy()
-    if ids := [name for name in ids if name in pictures]:
-        with replacing(folder.path / THUMBNAILS, binary=True) as file:
-            np.savez_compressed(file, ids=ids, images=np.stack([pictures[name] for name in ids]))

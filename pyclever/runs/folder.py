@@ -15,6 +15,7 @@ FORMAT = 1
 MANIFEST, JOURNALS, EXAMPLES = "run.json", "rows", "examples"
 RESULTS, SUMMARY, STATISTICS = "results.csv", "summary.txt", "summary.json"
 CURVE, RISK, THUMBNAILS = "curve.csv", "risk_coverage.csv", "thumbnails.npz"
+UNIVERSAL = "universal.npy"
 CONCLUSIONS = (STATISTICS, SUMMARY, CURVE, RISK, THUMBNAILS)  # They exist only while the run is complete.
 ERROR = "error"
 NUMBERS = (
@@ -30,6 +31,10 @@ NUMBERS = (
     "rejection_score",
 )
 _LOCKS = ".locks"
+
+
+class BusyError(FileExistsError):
+    """Another process is writing the same inputs."""
 
 
 class Folder:
@@ -53,7 +58,8 @@ class Folder:
 
     def taken(self) -> list[Path]:
         """The files that a run would write. Any others in the folder are the user's."""
-        patterns = (*CONCLUSIONS, RESULTS, f"{EXAMPLES}/{'[0-9a-f]' * 12}.npz", f"{JOURNALS}/*-of-*.jsonl", MANIFEST)
+        examples = (f"{EXAMPLES}/{'[0-9a-f]' * 12}.{suffix}" for suffix in ("npz", "mkv"))
+        patterns = (*CONCLUSIONS, RESULTS, UNIVERSAL, *examples, f"{JOURNALS}/*-of-*.jsonl", MANIFEST)
         return [path for pattern in patterns for path in self.path.glob(pattern)]
 
     def clear(self) -> None:
@@ -114,7 +120,7 @@ class Folder:
         lock = FileLock(self.path / _LOCKS / name, timeout=0)
         with self.turn():
             if clashing := [other for other in self.active() if other == name or not other.endswith(f"-of-{count}")]:
-                raise FileExistsError(
+                raise BusyError(
                     f"another process is writing to {self.path} (share {clashing[0]}): wait for it, or stop it"
                 )
             lock.acquire()

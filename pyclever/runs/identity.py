@@ -23,6 +23,7 @@ _LIBRARIES = (
     "scipy",
     "triton",
     "pillow",
+    "av",
     "timm",
     "torchvision",
     "transformers",

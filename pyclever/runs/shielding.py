@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -59,7 +60,7 @@ class Shielding(Task):
         super().__init__(model, options)
         self.main, self.rejection_rate = model, rejection_rate
         self.shields: dict[str, Shield] = {MAIN: model}
-        prompts = getattr(model.aligner, "prompts", None)
+        prompts = getattr(getattr(model.aligner, "network", model.aligner), "prompts", None)
         self.settings |= {"threshold": model.threshold, "rejection_rate": rejection_rate, "baselines": None}
         self.settings["prompts"] = prompts and f"{prompts[0][0]!r} and others, {_digest(repr(prompts).encode())}"
         if training is not None:
@@ -75,7 +76,9 @@ class Shielding(Task):
     def subjects(self) -> dict[str, Callable[[Tensor], Any]]:
         return {"classifier": self.main.classifier, "aligner": self.main.aligner}
 
-    def prepare(self, inputs: Inputs, indices: Sequence[int], stored: dict[str, Any] | None) -> dict[str, Any]:
+    def prepare(
+        self, folder: Path, inputs: Inputs, indices: Sequence[int], stored: dict[str, Any] | None
+    ) -> dict[str, Any]:
         if stored is not None:
             for name, shield in self.shields.items():
                 shield.threshold = stored["thresholds"][name]

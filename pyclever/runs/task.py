@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -12,7 +13,7 @@ from pyclever.columns import Columns
 from pyclever.errors import name_of
 from pyclever.loaders.inputs import Inputs
 from pyclever.runs.files import Row
-from pyclever.threat.norms import parse_norm
+from pyclever.threat.flows import parse_threat
 
 # These change a result by rounding at most, so a run may go on with others.
 _FREE = ("chunk", "backend", "engine", "progress", "keep_adversarial")
@@ -58,13 +59,24 @@ class Task:
             name: _plain(name, value) for name, value in {**defaults, **options}.items() if name not in _FREE
         }
 
+    @classmethod
+    def for_inputs(cls, options: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
+        """The options, and for an attack on videos that a loader has arranged, their layout."""
+        return {**options, **({"layout": "CTHW"} if inputs.viewer is not None and cls.NEEDS_LABELS else {})}
+
     def subjects(self) -> dict[str, Callable[[Tensor], Any]]:
         """The models whose weights identify the run. The first gives the classes."""
         return {"model": self.model}
 
-    def prepare(self, inputs: Inputs, indices: Sequence[int], stored: dict[str, Any] | None) -> dict[str, Any]:
+    def prepare(
+        self, folder: Path, inputs: Inputs, indices: Sequence[int], stored: dict[str, Any] | None
+    ) -> dict[str, Any]:
         """Get ready, with what the run's first writer returned here if there was one."""
         return {}
+
+    def first_block(self, probing_seconds: float) -> int:
+        """How many inputs to start with, given how long it took to try the models."""
+        return 4
 
     def measure(self, x: Tensor, labels: list[int | None], advance: Callable[[float], object], keep: bool) -> Measured:
         raise NotImplementedError
@@ -79,7 +91,7 @@ def _plain(name: str, value: Any) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     several = isinstance(value, list | tuple)
     if name == "norm":
-        return parse_norm(value)
+        return parse_threat(value)
     if name == "eps":
         return sorted({budget("eps", one) for one in (value if several else [value])})
     if name == "attack":

@@ -8,6 +8,7 @@ from pyclever.threat.bounds import Bounds
 from pyclever.threat.filling import common_level, shrinkage
 
 _ROUNDING = 1e-6  # The relative error allowed to a norm that was summed in float32.
+_STEPS = 255
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,15 @@ class Balls:
     lower: Tensor  # (size,)
     upper: Tensor  # (size,)
     norm: float
+    eight_bit: bool = False  # Examples are rounded to 256 levels between the bounds.
+
+    @property
+    def inputs(self) -> Tensor:
+        return self.centers
+
+    def realise(self, points: Tensor) -> Tensor:
+        """What the model gets for these points. A threat model that does not add them to the input overrides both."""
+        return points
 
     @property
     def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -66,13 +76,40 @@ class Balls:
             offsets = (offsets.abs() - shrinkage(offsets.abs(), room, radii)).clamp_(min=0).copysign(offsets)
         return self.clip(self.centers + offsets)
 
+    def on_grid(self, points: Tensor) -> Tensor:
+        if not self.eight_bit:
+            return points
+        width = self.upper - self.lower
+        return self.clip(self.lower + ((points - self.lower) * _STEPS / width).nan_to_num(0.0).round() * width / _STEPS)
+
+    def rounded(self, points: Tensor) -> Tensor:
+        """On the grid. A point that rounding would push out of its ball is first drawn toward the centre."""
+        if not self.eight_bit:
+            return points
+        found = self.on_grid(points).masked_fill_(points.isnan(), math.nan)
+        inside = self.contains(points)
+        if self.norm == math.inf:
+            over = self._offsets(found) > self.radii[:, None] * (1 + _ROUNDING)
+            inward = self.on_grid(found - (found - self.centers).sign() * (self.upper - self.lower) / _STEPS)
+            return torch.where(inside[:, None], torch.where(over, inward, found), points)
+        if len(rows := (inside & ~self.contains(found)).nonzero().flatten()):
+            some, share = self[rows], torch.zeros_like(self.radii[rows])[:, None]
+            for halving in range(1, 9):
+                fits = some.contains(self.on_grid(some.centers.lerp(points[rows], share + 0.5**halving)))
+                share += fits[:, None] * 0.5**halving
+            found[rows] = self.on_grid(some.centers.lerp(points[rows], share))
+        return torch.where(inside[:, None], found, points)
+
     def contains(self, points: Tensor) -> Tensor:
         """Whether each point lies in the bounds, and in its ball but for the rounding of its own elements."""
         # An input may itself lie a rounding error outside the bounds.
         inside = (points >= self.lower.minimum(self.centers)) & (points <= self.upper.maximum(self.centers))
-        offsets = ((points - self.centers).abs() - torch.finfo(points.dtype).eps * points.abs()).clamp_(min=0)
+        offsets = self._offsets(points)
         lengths = offsets.amax(1) if self.norm == math.inf else offsets.pow(self.norm).sum(1) ** (1 / self.norm)
         return inside.all(1) & (lengths <= self.radii * (1 + _ROUNDING))
+
+    def _offsets(self, points: Tensor) -> Tensor:
+        return ((points - self.centers).abs() - torch.finfo(points.dtype).eps * points.abs()).clamp_(min=0)
 
 
 def balls_around(centers: Tensor, radii: Tensor | float, bounds: Bounds, norm: float) -> Balls:

@@ -18,5 +18,6 @@ def dual(norm: float) -> float:
     return {1.0: math.inf, 2.0: 2.0, math.inf: 1.0}[norm]
 
 
-def norm_name(norm: float) -> str:
-    return f"L{norm:g}"
+def norm_name(norm: float | str) -> str:
+    """Any other threat model has a name already."""
+    return norm if isinstance(norm, str) else f"L{norm:g}"

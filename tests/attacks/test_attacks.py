@@ -9,7 +9,6 @@ from torch import nn
 
 from pyclever import audit, evaluate
 from pyclever.attacks.apgd import apgd
-from pyclever.attacks.catalogue import ATTACKS
 from pyclever.attacks.dice import Dice
 from pyclever.attacks.objective import Reading
 from pyclever.attacks.pgd import pgd
@@ -19,6 +18,7 @@ from pyclever.threat.bounds import Bounds
 from toys import NORMS, assert_close, bounded_distances, convnet, distances, labelled, linear
 
 CHEAP = {"steps": 20, "queries": 400}
+ATTACKS = ("fgsm", "pgd", "momentum-pgd", "apgd-ce", "apgd-dlr", "apgd-t", "fmn", "square")
 PAIRS = [(name, norm) for name in ("auto", *ATTACKS) for norm in NORMS if (name, norm) != ("square", 1)]
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import colours
 from pyclever.cli.main import main
-from pyclever.runs import runner
+from pyclever.runs import writer
 
 CODE = """
 def build():  # The larger element is the class.
@@ -30,7 +30,7 @@ def nudge(model, x, y, eps):
 def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(runner, "_BLOCK_ELEMENTS", 4)
+    monkeypatch.setattr(writer, "_BLOCK_ELEMENTS", 4)
     Path("net.py").write_text(CODE)
     x = np.float32([[0.6, 0.4], [0.3, 0.7], [0.9, 0.1], [0.8, 0.2]])
     np.savez("data.npz", x=x, y=[0, 1, 0, 1])
@@ -94,7 +94,7 @@ def test_audit(command):
 
 @pytest.fixture
 def shield(command, tiny_clip, monkeypatch):
-    monkeypatch.setattr(runner, "_BLOCK_ELEMENTS", 8 * 192)
+    monkeypatch.setattr(writer, "_BLOCK_ELEMENTS", 8 * 192)
     x, y = colours.pictures(12)
     np.savez("colours.npz", x=x, y=y, classes=colours.NAMES)
     np.savez("nameless.npz", x=x, y=y)

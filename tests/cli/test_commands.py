@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from pyclever.cli.main import main
-from pyclever.runs import runner, scoring
+from pyclever.runs import scoring, writer
 
 MODEL = """
 import torch
@@ -48,7 +48,7 @@ def rows(name="run/results.csv"):
 
 
 def test_results_and_summary(score, monkeypatch):
-    monkeypatch.setattr(runner, "_BLOCK_ELEMENTS", 4)
+    monkeypatch.setattr(writer, "_BLOCK_ELEMENTS", 4)
     code, out, err = score()
     assert (code, err) == (0, "")
     columns = [[row[key] for key in ("id", "label", "predicted", "target", "status")] for row in rows()]
@@ -80,7 +80,7 @@ def test_failed_rows_are_nan_and_stay_out_of_the_statistics(score):
 
 
 def test_a_run_without_any_score_fails_and_names_inputs_by_id(score, monkeypatch):
-    monkeypatch.setattr(runner, "_BLOCK_ELEMENTS", 4)
+    monkeypatch.setattr(writer, "_BLOCK_ELEMENTS", 4)
     code, _, err = score("--model", "net.py:flat")
     assert code == 1
     assert "zero around input 2," in err
@@ -102,7 +102,7 @@ def test_an_interrupted_run_keeps_its_rows(score, monkeypatch):
             raise KeyboardInterrupt
         return real(model, x, **options)
 
-    monkeypatch.setattr(runner, "_BLOCK_ELEMENTS", 4)
+    monkeypatch.setattr(writer, "_BLOCK_ELEMENTS", 4)
     monkeypatch.setattr(scoring, "clever", clever)
     assert (score()[0], len(rows()), Path("run/summary.txt").exists()) == (130, 2, False)
     monkeypatch.setattr(scoring, "clever", clever.__defaults__[0])

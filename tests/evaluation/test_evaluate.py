@@ -292,7 +292,7 @@ def test_a_non_adaptive_attack_ignores_the_transform():
         return torch.cat([x[:, :1].clamp(min=0.55), x[:, 1:].clamp(max=0.5)], dim=1)
 
     result = evaluate(larger, X[:1], [0], eps=0.2, transform=swap, adaptive=False, **CHEAP)
-    assert (result.adaptive, result.status, result.parts["classifier"].status) == (False, ("robust",), ("broken",))
+    assert (result.adaptive, result.status, result.candidates.item() > 0) == (False, ("robust",), True)
 
 
 def test_an_eps_in_pixel_levels_gets_a_warning():

@@ -127,7 +127,7 @@ def test_bad_folders(tmp_path):
         load_data(tmp_path, PLAIN)
     save(tmp_path / "a.png", PIXELS[0])
     save(tmp_path / "class" / "d.png", PIXELS[0])
-    with pytest.raises(ValueError, match="both class folders and loose images"):
+    with pytest.raises(ValueError, match="both class folders and loose files"):
         load_data(tmp_path, PLAIN)
     save(tmp_path / "set" / "val" / "cat" / "d.png", PIXELS[0])
     with pytest.raises(ValueError, match="look like splits"):

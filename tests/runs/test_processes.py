@@ -17,9 +17,9 @@ from pyclever.cli.main import main
 
 MODEL = """
 import os, time, torch
-from pyclever.runs import runner
+from pyclever.runs import writer
 
-runner._MOST_INPUTS = 4
+writer._MOST_INPUTS = 4
 
 def build():
     torch.manual_seed(0)
@@ -40,7 +40,7 @@ FLAGS = ["score", "--model", "net.py:build", "--data", "x.npy", "--batches", "20
 def unbroken(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr("pyclever.runs.runner._MOST_INPUTS", 4)
+    monkeypatch.setattr("pyclever.runs.writer._MOST_INPUTS", 4)
     Path("net.py").write_text(MODEL)
     np.save("x.npy", np.random.default_rng(0).random((30, 6), np.float32))
     assert main([*FLAGS, "unbroken"]) == 0

@@ -13,7 +13,6 @@ from PIL import Image
 
 import pyclever
 from pyclever import CleverWarning, Run
-from pyclever.runs import runner
 from pyclever.runs.folder import Folder
 from toys import assert_close, convnet, labelled, linear, quick
 
@@ -206,7 +205,7 @@ def test_the_data_are_read_while_the_model_works(score):
             return score.x[i]
 
     def model(x):
-        if len(x) == runner._FIRST_BLOCK and not seen:
+        if len(x) == 4 and not seen:
             seen.append(reached.wait(30))
         return score.model(x)
 

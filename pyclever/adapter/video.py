@@ -1,0 +1,127 @@
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from pyclever.adapter.layouts import LAYOUTS
+from pyclever.adapter.outputs import find_logits
+from pyclever.arguments import flag, height_and_width, one_of, positive_number, whole_number
+
+Size = tuple[int, int]
+
+
+class VideoModel(nn.Module):
+    """A network as a classifier of whole videos: it says which frames to read, and averages the logits of its views.
+
+    It takes pixels (N, C, clips * frames, H, W), with the clips one after another. Resizing and cropping happen inside,
+    with gradients, so all crops see the same perturbed pixels. Frames that have the size of `crop` go in as they are.
+
+    Args:
+        network: From a batch of clips, or of images, to logits. Any normalisation belongs inside it.
+        layout: Of one input of the network: "CTHW", "TCHW", or "CHW" for an image model, which gets each frame.
+        frames: In a clip. None takes all the frames that it is given, and reads 16 from a file, or 8 for "CHW".
+        stride: From one frame of a clip to the next. Without this and `fps`, a clip is spread over the video.
+        fps: In place of a stride, the frames a second that the network expects.
+        clips: Spaced evenly from the video's start to its end. A single one lies in the middle.
+        crops: 1 for the centre, or 3 along the longer side.
+        resize: The shorter side, or (height, width), to which frames are scaled bilinearly. None means `crop`.
+        crop: The side, or (height, width), of what the network gets.
+        antialias: Whether scaling down filters first.
+
+    Example:
+        >>> model = VideoModel(lambda images: images.mean((2, 3)), layout="CHW")
+        >>> model(torch.tensor([[0.0, 1.0], [0.25, 0.25]]).view(1, 2, 2, 1, 1))
+        tensor([[0.5000, 0.2500]])
+    """
+
+    def __init__(
+        self,
+        network: Callable[[Tensor], Any],
+        *,
+        layout: str = "CTHW",
+        frames: int | None = None,
+        stride: int | None = None,
+        fps: float | None = None,
+        clips: int = 1,
+        crops: int = 1,
+        resize: int | Size | None = None,
+        crop: int | Size | None = None,
+        antialias: bool = True,
+    ) -> None:
+        super().__init__()
+        if not callable(network) or isinstance(network, type):
+            raise TypeError(f"network must be an nn.Module or a function from a batch to logits, got {network!r:.80}")
+        if stride is not None and fps is not None:
+            raise ValueError("pass stride or fps, and not both")
+        if whole_number("crops", crops, least=1) not in (1, 3) or (crops == 3 and crop is None):
+            raise ValueError(f"crops must be 1, or 3 for a model with a size to crop to, got {crops}")
+        self.network, self.layout = network, one_of("layout", layout, (*LAYOUTS, "CHW"))
+        self.frames = None if frames is None else whole_number("frames", frames, least=1)
+        self.stride = None if stride is None else whole_number("stride", stride, least=1)
+        self.fps = None if fps is None else positive_number("fps", fps)
+        self.clips, self.crops = whole_number("clips", clips, least=1), crops
+        self.crop, self.antialias = (
+            None if crop is None else height_and_width("crop", crop),
+            flag("antialias", antialias),
+        )
+        self.resize: int | Size | None = None
+        if resize is not None:
+            sides = height_and_width("resize", resize)
+            self.resize = sides if isinstance(resize, tuple | list) else sides[0]
+            if self.crop and (sides[0] < self.crop[0] or sides[1] < self.crop[1]):
+                raise ValueError(f"a crop of {self.crop} does not fit in frames resized to {resize}")
+
+    def forward(self, x: Tensor) -> Tensor:
+        length = x.shape[2] // self.clips if x.ndim == 5 else 0
+        if not length or x.shape[2] != self.clips * (length if self.layout == "CHW" else self.frames or length):
+            raise ValueError(
+                f"the video model takes (inputs, channels, {self.clips} x {self.frames or 'any'} frames, height, "
+                f"width), got {tuple(x.shape)}"
+            )
+        # (inputs, crops, clips, frames, channels, height, width)
+        views = torch.stack(self._cropped(x), dim=1).unflatten(3, (self.clips, length)).permute(0, 1, 3, 4, 2, 5, 6)
+        batch = views.flatten(0, 3 if self.layout == "CHW" else 2)
+        batch = batch.transpose(1, 2) if self.layout == "CTHW" else batch
+        return find_logits(self.network(batch.contiguous()), len(batch)).unflatten(0, (len(x), -1)).mean(1)
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self._options().items() if value is not None)
+
+    def _options(self) -> dict[str, Any]:
+        names = ("layout", "frames", "stride", "fps", "clips", "crops", "resize", "crop", "antialias")
+        return {name: getattr(self, name) for name in names}
+
+    def _cropped(self, x: Tensor) -> list[Tensor]:
+        """From frames (..., channels, time, height, width) of any size."""
+        if self.crop == x.shape[-2:] or not (self.crop or self.resize):
+            return [x]
+        if isinstance(self.resize, tuple):
+            x = scaled(x, self.resize, self.antialias)
+        else:
+            x = covering(x, (self.resize, self.resize) if self.resize else self.crop or (0, 0), self.antialias)
+        places = (0.5,) if self.crops == 1 else (0.0, 0.5, 1.0)
+        return [cut(x, self.crop, place) for place in places] if self.crop else [x]
+
+
+def scaled(x: Tensor, size: Size, antialias: bool) -> Tensor:
+    if x.shape[-2:] == size:
+        return x
+    planes = interpolate(x.reshape(-1, 1, *x.shape[-2:]), size, mode="bilinear", antialias=antialias)
+    return planes.view(*x.shape[:-2], *size)
+
+
+def covering(x: Tensor, size: Size, antialias: bool) -> Tensor:
+    """Scaled, with its proportions, just enough to cover the size."""
+    ratio = max(wanted / side for wanted, side in zip(size, x.shape[-2:], strict=True))
+    height, width = (math.floor(side * ratio + 1e-6) for side in x.shape[-2:])
+    return scaled(x, (height, width), antialias)
+
+
+def cut(x: Tensor, size: Size, place: float = 0.5) -> Tensor:
+    """`place` runs from 0 to 1 along the side with more to spare. The other side is centred."""
+    rows, columns = (side - wanted for wanted, side in zip(size, x.shape[-2:], strict=True))
+    top, left = round(rows * (place if rows > columns else 0.5)), round(columns * (0.5 if rows > columns else place))
+    return x[..., top : top + size[0], left : left + size[1]]

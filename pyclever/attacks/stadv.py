@@ -1,0 +1,39 @@
+"""StAdv (Xiao et al. 2018, arXiv 1801.02612): PGD on a flow, with a penalty on its roughness."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pyclever.attacks.dice import Dice
+from pyclever.attacks.objective import Objective, Reading
+from pyclever.attacks.pgd import cooling, pgd, random_start
+from pyclever.attacks.rendered import Rendered
+from pyclever.threat.balls import Balls
+from pyclever.threat.flows import Flows
+from pyclever.threat.moves import unit
+
+SMOOTHNESS = 0.2
+_START = 0.1  # Of the radius. Bilinear reading has a kink at the zero flow.
+
+
+def stadv(objective: Objective, flows: Balls, dice: Dice, *, steps: int, smoothness: float = SMOOTHNESS) -> Tensor:
+    """`smoothness` weighs the penalty's gradient against the objective's, both at unit length."""
+    smoothed = _Smoothed(objective, flows, lambda some, points: some.realise(points), smoothness)
+    return pgd(smoothed, flows, _START * random_start(flows, dice), rates=cooling(steps), momentum=0.5)
+
+
+@dataclass(frozen=True)
+class _Smoothed(Rendered):
+    smoothness: float
+
+    def read(self, points: Tensor, *, gradient: bool) -> Reading:
+        reading = super().read(points, gradient=gradient)
+        if not gradient:
+            return reading
+        assert isinstance(self.balls, Flows)
+        leaf = points.detach().requires_grad_()
+        fields = self.balls.fields(leaf)
+        roughness = sum((fields.diff(dim=axis).square().sum(4) + 1e-6).sqrt().sum() for axis in (2, 3))
+        (slope,) = torch.autograd.grad(roughness, leaf)
+        return replace(reading, gradient=unit(reading.gradient) - self.smoothness * unit(slope))

@@ -1,0 +1,82 @@
+"""Attacks on videos. `time` is the axis of one input's frames, 0 or 1."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pyclever.attacks.apgd import apgd
+from pyclever.attacks.dice import Dice
+from pyclever.attacks.objective import Objective, Reading
+from pyclever.attacks.pgd import random_start
+from pyclever.attacks.rendered import Rendered, broadcast, shared_offsets
+from pyclever.attacks.square import square
+from pyclever.threat.balls import Balls
+from pyclever.threat.moves import furthest
+from pyclever.threat.norms import dual
+
+
+def flicker(
+    objective: Objective, balls: Balls, dice: Dice, *, shape: torch.Size, time: int, steps: int, smoothing: float
+) -> Tensor:
+    """One colour offset a frame (Pony et al., arXiv 2002.05123), blurred over time by a Gaussian of so many frames."""
+    small, mixing = (*shape[:2], 1, 1), _mixing(shape[time], smoothing).to(balls.centers)
+
+    def render(some: Balls, colours: Tensor) -> Tensor:
+        colours = colours.view(-1, *shape[:2])
+        return broadcast(some, colours @ mixing if time else mixing @ colours, small=small, shape=shape)
+
+    space = shared_offsets(balls, small)
+    found = apgd(Rendered(objective, balls, render), space, random_start(space, dice), steps=steps)
+    return balls.project(render(balls, found))
+
+
+def _mixing(length: int, sigma: float) -> Tensor:
+    """Mirrored at the ends, which makes it symmetric with rows that sum to 1, so that it lengthens no norm."""
+    if sigma == 0:
+        return torch.eye(length, dtype=torch.float64)
+    shifts = torch.arange(-int(4 * sigma) - 1, int(4 * sigma) + 2)
+    weights = (-((shifts.double() / sigma) ** 2) / 2).softmax(0).expand(length, -1)
+    moments = (torch.arange(length)[:, None] + shifts) % (2 * length)
+    return weights.new_zeros(length, length).scatter_add_(1, moments.minimum(2 * length - 1 - moments), weights)
+
+
+@dataclass(frozen=True)
+class _Masked:
+    objective: Objective
+    mask: Tensor
+
+    @property
+    def random(self) -> bool:
+        return self.objective.random
+
+    def __getitem__(self, inputs: Tensor) -> "_Masked":
+        return _Masked(self.objective[inputs], self.mask[inputs])
+
+    def read(self, points: Tensor, *, gradient: bool) -> Reading:
+        reading = self.objective.read(points, gradient=gradient)
+        return replace(reading, gradient=reading.gradient * self.mask) if gradient else reading
+
+
+def sparse_frames(
+    objective: Objective, balls: Balls, *, shape: torch.Size, time: int, steps: int, frames: int
+) -> Tensor:
+    """APGD on the frames with the steepest gradients, at the input and one full step from it, and on no others."""
+    first = objective.read(balls.centers, gradient=True).gradient
+    slopes = first + objective.read(furthest(balls, first), gradient=True).gradient
+    others = (2 - time, 3, 4)
+    steepness = torch.linalg.vector_norm(slopes.view(-1, *shape), dual(balls.norm), dim=others, keepdim=True)
+    chosen = steepness.topk(min(frames, shape[time]), dim=1 + time).indices
+    mask = torch.zeros_like(steepness, dtype=torch.bool).scatter_(1 + time, chosen, True).expand(-1, *shape).flatten(1)
+    return apgd(_Masked(objective, mask), balls, balls.centers, steps=steps)
+
+
+def shared_square(
+    objective: Objective, balls: Balls, dice: Dice, *, shape: torch.Size, time: int, queries: int
+) -> Tensor:
+    """Square on one frame's offsets, which every frame gets."""
+    small = [1 if axis == time else length for axis, length in enumerate(shape)]
+    render, frame = partial(broadcast, small=small, shape=shape), torch.Size([shape[1 - time], *shape[2:]])
+    found = square(Rendered(objective, balls, render), shared_offsets(balls, small), dice, shape=frame, queries=queries)
+    return balls.project(render(balls, found))

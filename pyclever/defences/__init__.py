@@ -1,0 +1,1 @@
+"""Steps before a model that are meant to undo a perturbation."""

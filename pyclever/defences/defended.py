@@ -1,0 +1,118 @@
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
+
+from pyclever.adapter.layouts import LAYOUTS
+from pyclever.adapter.model import Model
+from pyclever.adapter.outputs import find_logits, with_two_classes
+from pyclever.adapter.video import VideoModel
+from pyclever.arguments import finite_number, one_of, with_options
+from pyclever.defences.catalogue import BuiltIn
+from pyclever.defences.own import Own
+from pyclever.shield.base import Shield
+
+
+class Defended(nn.Module):
+    """A model behind a step that changes its input. evaluate() attacks it adaptively, or blindly if told so.
+
+    Args:
+        model: An nn.Module or a function from a batch to logits. It may be a Defended itself.
+        defence: A name from this table, or a function from a batch to a batch. A function without useful gradients is
+            passed by BPDA, and a random one is averaged over.
+
+            ================= ========================= =======================================================
+            "blur"            sigma=1.0                 Gaussian, in pixels
+            "crop"            scale=0.8                 a random window, from this share of each side, enlarged
+            "rotation"        degrees=15                by a random angle up to this
+            "flip"            probability=0.5           left to right
+            "jpeg"            quality=75
+            "bit-depth"       bits=3
+            "smoothing"       sigma=0.25, votes=101     Gaussian noise, and the commonest class
+            "temporal-median" window=3                  over frames
+            "shuffle"         window=4                  frames, within runs of this length
+            ================= ========================= =======================================================
+        bounds: The range of the inputs, as two numbers. "jpeg" and "bit-depth" need it.
+        layout: "CTHW" or "TCHW", for videos whose shape does not tell.
+        **options: Those of the defence, or keyword arguments for the function.
+
+    Example:
+        >>> Defended(lambda x: x, "bit-depth", bits=1)(torch.tensor([[0.4, 0.7]]))
+        tensor([[0., 1.]])
+    """
+
+    def __init__(
+        self,
+        model: Callable[[Tensor], Any],
+        defence: str | Callable[..., Any],
+        *,
+        bounds: tuple[float, float] | None = (0.0, 1.0),
+        layout: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        if isinstance(model, Shield):
+            raise TypeError("Defended would lose a shield's rejections: pass the step to evaluate() as transform=")
+        if not callable(model) or isinstance(model, type):
+            raise TypeError(f"model must be an nn.Module or a function from a batch to logits, got {model!r:.80}")
+        if bounds is not None and not (
+            len(bounds) == 2 and finite_number("bounds", bounds[0]) < finite_number("bounds", bounds[1])
+        ):
+            raise ValueError(f"bounds must be two numbers, the lower first, got {bounds!r}")
+        self.model = model
+        video = self._bare if isinstance(self._bare, VideoModel) else None
+        self._layout = "CTHW" if video else layout and one_of("layout", layout, LAYOUTS)
+        self._step: BuiltIn | Own = (
+            Own(defence, options)
+            if callable(defence)
+            else BuiltIn(defence, BuiltIn.checked(defence, options), bounds, self._layout, video.clips if video else 1)
+        )
+
+    def forward(self, x: Tensor) -> Any:
+        """The model's output. With "smoothing", the logarithm of each class's share of the votes."""
+        if (votes := self._votes()) is None:
+            return self.model(self._step(x))
+        with torch.no_grad():
+            draws = torch.stack(
+                [with_two_classes(find_logits(self._bare(self._apply_all(x)), len(x))) for _ in range(votes)]
+            )
+        shares = one_hot(draws.argmax(2), draws.shape[2]).to(draws).mean(0)
+        return shares.log().masked_fill(~draws.amax(2).isfinite().all(0)[:, None], torch.nan)
+
+    def extra_repr(self) -> str:
+        return self._describe()
+
+    @property
+    def _bare(self) -> Callable[[Tensor], Any]:
+        return self.model._bare if isinstance(self.model, Defended) else self.model
+
+    def _steps(self) -> list[BuiltIn | Own]:
+        return [self._step, *(self.model._steps() if isinstance(self.model, Defended) else [])]
+
+    def _apply_all(self, x: Tensor) -> Tensor:
+        for step in self._steps():
+            x = step(x)
+        return x
+
+    def _votes(self) -> int | None:
+        counts = (one.options["votes"] for one in self._steps() if isinstance(one, BuiltIn) and "votes" in one.options)
+        return max(counts, default=None)
+
+    def _describe(self) -> str:
+        return ", then ".join(with_options(step.name, step.options) for step in self._steps())
+
+    def _before(self, model: Model, x: Tensor) -> Model:
+        """An adapted model behind these steps, which are tried on the first input. Their randomness is declared."""
+        with torch.no_grad():
+            self._apply_all(model.transformed(model.take(x[:1])))
+        random = any(step.random for step in self._steps())
+        return replace(
+            model,
+            defence=self._apply_all,
+            random=model.random or random,
+            votes=self._votes() or model.votes,
+            draws_by_row=random and not model.random and all(isinstance(one, BuiltIn) for one in self._steps()),
+        )

@@ -1,0 +1,46 @@
+"""Defences over the last two axes of a batch. A video's frames share one random draw, which keeps its motion."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, conv2d, grid_sample, pad
+
+
+def blur(x: Tensor, sigma: float) -> Tensor:
+    reach = math.ceil(3 * sigma)
+    weights = (-((torch.arange(-reach, reach + 1, device=x.device, dtype=x.dtype) / sigma) ** 2) / 2).softmax(0)
+    planes = pad(_planes(x), (reach,) * 4, mode="replicate")
+    for kernel in (weights.view(1, 1, -1, 1), weights.view(1, 1, 1, -1)):
+        planes = conv2d(planes, kernel.expand(planes.shape[1], -1, -1, -1), groups=planes.shape[1])
+    return planes.reshape(x.shape)
+
+
+def crop(x: Tensor, scale: float) -> Tensor:
+    """A window at a random place, with sides from `scale` to 1 times the input's, enlarged again."""
+    size, across, down = torch.rand(3, len(x), device=x.device, dtype=x.dtype)
+    size, zeros = scale + (1 - scale) * size, torch.zeros_like(size)
+    return _warped(x, [size, zeros, (2 * across - 1) * (1 - size), zeros, size, (2 * down - 1) * (1 - size)])
+
+
+def rotation(x: Tensor, degrees: float) -> Tensor:
+    angle = math.radians(degrees) * (2 * torch.rand(len(x), device=x.device, dtype=x.dtype) - 1)
+    cos, sin, zeros, aspect = angle.cos(), angle.sin(), torch.zeros_like(angle), x.shape[-2] / x.shape[-1]
+    return _warped(x, [cos, -sin * aspect, zeros, sin / aspect, cos, zeros])
+
+
+def flip(x: Tensor, probability: float) -> Tensor:
+    chosen = torch.rand(len(x), 1, 1, 1, device=x.device) < probability
+    return torch.where(chosen, _planes(x).flip(3), _planes(x)).reshape(x.shape)
+
+
+def _planes(x: Tensor) -> Tensor:
+    if x.ndim < 3:
+        raise ValueError(f"this defence is for images or videos, but one input has the shape {tuple(x.shape[1:])}")
+    return x.reshape(len(x), -1, *x.shape[-2:])
+
+
+def _warped(x: Tensor, entries: list[Tensor]) -> Tensor:
+    planes = _planes(x)
+    grid = affine_grid(torch.stack(entries, dim=1).view(-1, 2, 3), list(planes.shape), align_corners=False)
+    return grid_sample(planes, grid, padding_mode="border", align_corners=False).reshape(x.shape)

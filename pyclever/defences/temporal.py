@@ -1,0 +1,18 @@
+"""Defences along time, on clips (clips, frames, channels, height, width)."""
+
+import torch
+from torch import Tensor
+
+
+def median(clips: Tensor, window: int) -> Tensor:
+    """The first and the last frame are repeated to fill the window."""
+    length = clips.shape[1]
+    moments = torch.arange(-(window // 2), length + window // 2, device=clips.device).clamp(0, length - 1)
+    return clips[:, moments].unfold(1, window, 1).median(-1).values
+
+
+def shuffle(clips: Tensor, window: int) -> Tensor:
+    """A random order within each run of `window` frames (in the manner of Hwang et al., arXiv 2112.07921)."""
+    runs = torch.arange(clips.shape[1], device=clips.device) // window
+    order = (runs + torch.rand(clips.shape[:2], device=clips.device) / 2).argsort(1)
+    return clips[torch.arange(len(clips), device=clips.device)[:, None], order]

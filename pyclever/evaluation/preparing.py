@@ -1,0 +1,46 @@
+"""What some attacks need before the first input: a surrogate that is ready to run, or a fitted perturbation."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from pyclever.adapter.layouts import time_axis
+from pyclever.adapter.model import Model
+from pyclever.adapter.state import seed_generators
+from pyclever.attacks.catalogue import FOR_VIDEOS
+from pyclever.attacks.choice import Attack
+from pyclever.attacks.elsewhere import universal
+from pyclever.evaluation.plans import Planned
+from pyclever.evaluation.stages import Block, Options
+
+
+def prepared(attack: Planned, model: Model, x: Tensor, options: Options, adapt: Callable[[object], Model]) -> Planned:
+    """`model` is what the attacker knows, and `adapt` puts another in its place, behind the same defence."""
+    if not isinstance(attack, Attack):
+        return attack
+    if attack.name in FOR_VIDEOS:
+        time_axis(model.shape, model.layout, f"the attack {attack.name}")
+    if attack.name == "transfer":
+        return attack._with(surrogate=adapt(attack.options["surrogate"]))
+    if attack.name != "universal":
+        return attack
+    attack._require_unseen(x)
+    given = attack.options["perturbation"]
+    if (shape := (attack.options["data"][0][0] if given is None else given).shape) != model.shape:
+        raise ValueError(f"the universal perturbation is for the shape {tuple(shape)}, and x has {tuple(model.shape)}")
+    return attack if given is not None else attack._with(perturbation=_fitted(model, *attack.options["data"], options))
+
+
+def _fitted(model: Model, x: Tensor, labels: Tensor, options: Options) -> Tensor:
+    if not (options.target is None or isinstance(options.target, int)):
+        raise ValueError("a universal perturbation serves all inputs, so its target must be one class or none")
+    options.bounds.require_inside(x)
+    seed_generators(options.seed, model.device)
+    balls = options.threat_around(model, x)
+    block = Block(
+        balls.resized(torch.full_like(balls.radii, options.eps[-1])), labels.to(model.device), options.target, options
+    )
+    goal = replace(block.goal(block.victim(model)), loss="ce")
+    return universal(goal, block.balls, steps=options.effort.steps, seed=options.seed).view(model.shape).cpu()

@@ -1,0 +1,115 @@
+"""A model and its data, loaded to suit each other, as the commands and the suites name them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pyclever.arguments import height_and_width
+from pyclever.loaders.code import called, is_function
+from pyclever.loaders.data import load_data
+from pyclever.loaders.inputs import Inputs
+from pyclever.loaders.loaded import LoadedModel
+from pyclever.loaders.models import load_model
+from pyclever.loaders.names import names_of_data, read_class_names
+from pyclever.loaders.videos import frame_averaged
+from pyclever.loaders.zero_shot import Names
+from pyclever.shield.clip import ClipAligner
+from pyclever.shield.prompts import readable
+
+FILMING = ("frames", "stride", "clips", "crops", "layout")
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    spec: str
+    weights: Path | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)  # For the user's function.
+    filming: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    spec: str
+    labels: Path | None = None
+    class_names: Path | None = None
+    as_stored: bool = False
+    root: Path | None = None
+    size: Any = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def _source(self) -> Any:
+        """The user's function is called once, so that all models get the same data."""
+        return called(self.spec, self.options) if is_function(self.spec) else self.spec
+
+    def read(self, model: LoadedModel) -> Inputs:
+        model = replace(model, size=None if self.size is None else height_and_width("size", self.size))
+        return load_data(self._source, model, labels=self.labels, as_stored=self.as_stored, root=self.root)
+
+
+@dataclass(frozen=True)
+class Pair:
+    loaded: LoadedModel
+    inputs: Inputs
+    sources: dict[str, str]  # For a run's manifest.
+
+    @property
+    def model(self) -> Callable[[Tensor], Any]:
+        return self.loaded.model if self.inputs.viewer is None else self.inputs.viewer
+
+    def require_pixel_bounds(self, bounds: Sequence[float] | None) -> None:
+        if self.inputs.pixels and bounds is not None and (bounds[0] < 0 or bounds[1] > 1):
+            raise ValueError(
+                "the data are read as pixels in [0, 1], so the bounds cannot be wider: rescale inside the model"
+            )
+
+
+def load_pair(model: ModelSpec, data: DataSpec, device: torch.device) -> Pair:
+    def names() -> Names:
+        if data.class_names:
+            return read_class_names(data.class_names)
+        return names_of_data(data.spec, data.read(LoadedModel(_no_model, channels=3)))
+
+    loaded = load_model(model.spec, model.weights, names, model.options)
+    if isinstance(loaded.model, nn.Module):
+        loaded.model.to(device)
+    if data.class_names:
+        loaded = replace(loaded, class_names=tuple(names()[0]))
+    loaded = replace(loaded, filming=model.filming)
+    inputs = data.read(loaded)
+    sources = {"model": model.spec, **({"weights": str(model.weights)} if model.weights else {})}
+    return Pair(
+        loaded, inputs, {**sources, "preprocessing": loaded.preprocessing, "data": f"{data.spec}: {inputs.description}"}
+    )
+
+
+def load_aligner(
+    spec: str, pair: Pair, data: DataSpec, device: torch.device, templates: Sequence[str] | None = None
+) -> Callable[[Tensor], Any]:
+    """An image-text model that knows the classifier's classes, or whatever the user's function returns."""
+    if is_function(spec):
+        aligner = load_model(spec).model
+        return aligner.to(device) if isinstance(aligner, nn.Module) else aligner
+    descriptions: Sequence[str | None] | None = None
+    names = readable(pair.loaded.synsets) or list(pair.loaded.class_names)
+    if data.class_names:
+        names, descriptions = read_class_names(data.class_names)
+    elif not names:
+        names, descriptions = names_of_data(data.spec, pair.inputs)
+    if (count := LoadedModel(pair.model).count_classes(lambda: pair.inputs.item(0)[0])) not in (None, len(names)):
+        raise ValueError(
+            f"the classifier has {count} classes but the aligner has {len(names)}: give a name for each logit"
+        )
+    prompts: dict[str, Any] = {"templates": templates} if templates else {}
+    return frame_averaged(
+        ClipAligner.from_pretrained(spec, names, descriptions=descriptions, **prompts).to(device), pair.inputs
+    )
+
+
+def _no_model(x: Tensor) -> Any:
+    raise NotImplementedError("a zero-shot model has no classes until the data name them")

@@ -1,0 +1,103 @@
+"""Videos as inputs, from files or from arrays, and the model as it takes them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from pyclever.adapter.layouts import LAYOUTS, layout_of
+from pyclever.adapter.video import VideoModel
+from pyclever.errors import warn
+from pyclever.loaders.decoding import clip_length, framing, moments, read_clip
+from pyclever.loaders.inputs import Inputs, Item
+from pyclever.loaders.labels import UnmatchedNamesError, class_indices, in_order
+from pyclever.loaders.loaded import LoadedModel
+
+SUFFIXES = {".3gp", ".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv"}
+_TRIED = 8  # Videos, for one that can be read.
+
+
+def video_inputs(
+    root: Path, ids: Sequence[str], classes: Sequence[str | None], names: Sequence[str], model: LoadedModel
+) -> Inputs:
+    def first_readable(viewer: VideoModel) -> Tensor:
+        for name in ids[: _TRIED - 1]:
+            with suppress(ValueError):
+                return read_clip(root / name, viewer, model.size, grey=model.channels == 1)
+        return read_clip(root / ids[:_TRIED][-1], viewer, model.size, grey=model.channels == 1)
+
+    viewer, indices, rule = _viewer(model, first_readable, None), {}, "no labels"
+    if names:
+        try:
+            count = replace(model, model=viewer).count_classes(lambda: first_readable(viewer))
+            indices, rule = class_indices(names, model, count)
+        except UnmatchedNamesError as error:  # As for any image model on a set of actions.
+            warn(f"The videos are read without labels, so they can be scored but not attacked: {error}")
+
+    def item(i: int) -> Item:
+        return read_clip(root / ids[i], viewer, model.size, grey=model.channels == 1), indices.get(classes[i] or "")
+
+    description = f"videos in [0, 1], {rule}"
+    return Inputs(ids, item, description, True, in_order(indices) or tuple(names), lambda i: root / ids[i], viewer)
+
+
+def with_viewer(inputs: Inputs, model: LoadedModel) -> Inputs:
+    """Stored videos, as CTHW and sampled as the model wants them. A model that takes them as they are gets them so."""
+    single = cache(lambda: inputs.item(0)[0])
+    try:
+        shape = single().shape
+    except Exception:  # The run reports it.
+        return inputs
+    asked = bool(model.filming or model.size or isinstance(model.model, VideoModel))
+    if len(shape) != 4 or not (stored := layout_of(shape) or ("CTHW" if asked or model.crop else None)):
+        if asked:
+            raise ValueError(f"the model or its options are for videos, but one input has the shape {tuple(shape)}")
+        return inputs
+    if not asked and not model.crop and model.count_classes(single) is not None:
+        return inputs
+
+    def shaped(x: Tensor, viewer: VideoModel) -> Tensor:
+        x = x.transpose(0, 1) if stored == "TCHW" else x
+        if viewer.frames or viewer.stride or viewer.clips > 1:
+            x = x[:, moments(x.shape[1], viewer)]
+        return framing(viewer, model.size)(x).contiguous() if model.size else x.contiguous()
+
+    viewer = _viewer(model, lambda one: shaped(single(), one), stored)
+
+    def item(i: int) -> Item:
+        x, label = inputs.item(i)
+        return shaped(x, viewer), label
+
+    return replace(inputs, item=item, description=f"{inputs.description}, {stored} videos", viewer=viewer)
+
+
+def frame_averaged(aligner: Callable[[Tensor], Tensor], inputs: Inputs) -> Callable[[Tensor], Tensor]:
+    """An image-text model for these inputs."""
+    videos = inputs.viewer is not None and not isinstance(aligner, VideoModel)
+    return VideoModel(aligner, layout="CHW") if videos else aligner
+
+
+def _viewer(model: LoadedModel, sample: Callable[[VideoModel], Tensor], stored: str | None) -> VideoModel:
+    """The model's own wishes, overridden by the user's. An unknown layout is the one in which it gives logits."""
+    wishes = {**({"fps": None} if "stride" in model.filming else {}), **model.filming}
+    if isinstance(model.model, VideoModel):
+        return VideoModel(model.model.network, **{**model.model._options(), **wishes}) if wishes else model.model
+    if model.crop:
+        return VideoModel(model.model, **{"layout": "CHW", "resize": model.resize, "crop": model.crop, **wishes})
+    if "layout" in wishes:
+        return VideoModel(model.model, **wishes)
+    viewers = [VideoModel(model.model, layout=layout, **wishes) for layout in (*LAYOUTS, "CHW")]
+    clip = cache(lambda: sample(viewers[0]))
+    working = [(one, logits) for one in viewers if (logits := LoadedModel(one).logits_at(clip)) is not None]
+    if preferred := [one for one, _ in working if one.layout == stored]:
+        return preferred[0]
+    if any(
+        logits.shape != working[0][1].shape or not torch.allclose(logits, working[0][1], 1e-3) for _, logits in working
+    ):
+        layouts = " and as ".join(one.layout for one, _ in working)
+        raise ValueError(f"the model runs on clips of {clip_length(viewers[0])} frames as {layouts}: name its layout")
+    return working[0][0] if working else viewers[0]  # The run reports why it fails.

@@ -1,0 +1,167 @@
+"""The parts of a report for a suite."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from pyclever.evaluation.figures import SHARES
+from pyclever.reports import charts
+from pyclever.reports.attacks import broken_pictures
+from pyclever.reports.blocks import (
+    Block,
+    Cell,
+    Chart,
+    Gallery,
+    Picture,
+    Section,
+    Settings,
+    Table,
+    number_cell,
+    share_cell,
+)
+from pyclever.reports.ranking import Entry, ranking_section
+from pyclever.reports.records import worded
+from pyclever.reports.suite_figures import THREAT, Standing, cell_figures, cell_row, standings
+from pyclever.runs.distortion import METRICS
+from pyclever.runs.ledger import ADAPTIVE, BLIND, CLEVER, FAILED, OK, UNDEFENDED, UNFINISHED, Ledger, StoredCell
+
+_PICTURES, _NOTES = 12, 12
+_MODES = (
+    "A blind attack knows nothing of the defence, and flatters it. An adaptive one goes through it: by its gradients "
+    "or BPDA, averaged over its randomness (EOT), or against a shield on both of its models."
+)
+
+
+def suite_sections(ledger: Ledger, title: str | None) -> list[Section]:
+    settings = {"inputs": f"{len(ledger.ids):,}"}
+    settings |= {name.replace("_", " "): worded(name, value) for name, value in ledger.settings.items()}
+    threats: dict[tuple, list[Standing]] = {}
+    for one in standings(ledger):
+        threats.setdefault(tuple(one.names[key] for key in THREAT), []).append(one)
+    sections = [_overview(ledger, title or ledger.title)]
+    for threat, found in threats.items():
+        stated = {key: worded(key, value) for key, value in zip(THREAT, threat, strict=True)}
+        name = f"{stated['norm']} eps {stated['eps']}" + ("" if threat[2] is None else f", target {threat[2]}")
+        cells = [one for one in ledger.cells if tuple(one.names[key] for key in THREAT) == threat]
+        beside = {**stated, **settings, "attacks": ", ".join(_with_effort(cells))}
+        direct = ", ".join(_with_effort([one for one in cells if one.names["mode"] == UNDEFENDED]))
+        bare = [_entry(one) for one in found if one.names["mode"] == UNDEFENDED]
+        sections.append(
+            ranking_section(f"Worst case at {name}", bare, {**beside, "attacks": direct, "defence": "none"})
+        )
+        blocks = [*_defences(found, beside), _cells(cells, beside), *_examples(cells, beside)]
+        sections.append(
+            Section(f"Defences and attacks at {name}" if len(bare) < len(found) else f"Attacks at {name}", blocks)
+        )
+    return sections
+
+
+def _overview(ledger: Ledger, title: str) -> Section:
+    counts = {status: sum(one.status == status for one in ledger.cells) for status in (OK, FAILED, UNFINISHED)}
+    words = [f"{counts[OK]} of {len(ledger.cells)} cells are done, on {len(ledger.ids):,} inputs."]
+    alarms = [f"This suite is unfinished: {counts[UNFINISHED]} cells lack inputs."] if counts[UNFINISHED] else []
+    notes: dict[str, list[str]] = {}
+    for cell in ledger.cells:
+        label = " / ".join(cell.names[key] for key in ("model", "defence", "attack", "mode"))
+        lost = [f"{len(cell.errors)} inputs are in no figure. {one['id']}: {one['error']}" for one in cell.errors[:1]]
+        if cell.names["mode"] == CLEVER and (unscored := sum(math.isnan(row["score"]) for row in cell.rows)):
+            lost.append(f"{unscored} inputs have no CLEVER score, and are left out of its median.")
+        for text in [f"Failed: {cell.failure}"] if cell.failure else [*lost, *cell.warnings]:
+            notes.setdefault(text, []).append(label)
+    ordered = sorted(notes.items(), key=lambda note: not note[0].startswith("Failed"))
+    alarms += [
+        f"{text} ({cells[0]}{f', and {len(cells) - 1} more cells' if cells[1:] else ''})"
+        for text, cells in ordered[:_NOTES]
+    ]
+    alarms += [f"{len(ordered) - _NOTES} more notes are in the cells' folders."] if len(ordered) > _NOTES else []
+    return Section(title, (), words, alarms, {"cells": counts})
+
+
+def _with_effort(cells: Sequence[StoredCell]) -> list[str]:
+    return list(dict.fromkeys(f"{one.names['attack']} ({one.names['effort']})".removesuffix(" ()") for one in cells))
+
+
+def _entry(one: Standing) -> Entry:
+    means = (math.nan if value is None else value for value in one.means.values())
+    more = dict(zip(("mean ASR", "mean robust"), (share_cell(value, digits=1) for value in means), strict=True))
+    rest = {
+        "clever": one.clever.value if one.clever else math.nan,
+        "state": "" if one.status == OK else one.status,
+        "more": more,
+    }
+    if one.worst is None:
+        return Entry(one.names["model"], math.nan, math.nan, math.nan, **rest)  # type: ignore[arg-type]
+    return Entry.of(one.names["model"], one.worst, withstood=one.withstood, **rest)
+
+
+def _defences(found: Sequence[Standing], settings: Settings) -> Iterator[Block]:
+    pairs: dict[tuple[str, str], dict[str, Standing]] = {}
+    for one in found:
+        for mode in (BLIND, ADAPTIVE) if one.names["mode"] == UNDEFENDED else (one.names["mode"],):
+            pairs.setdefault((one.names["model"], one.names["defence"]), {})[mode] = one
+    if all(one.names["mode"] == UNDEFENDED for one in found):
+        return
+    columns = {
+        "clean": (BLIND, SHARES[0]),
+        "blind attacks": (BLIND, SHARES[2]),
+        "adaptive attacks": (ADAPTIVE, SHARES[2]),
+    }
+    cells = {name: [_share(both[mode], share) for both in pairs.values()] for name, (mode, share) in columns.items()}
+    shares = {name: [math.nan if one.value is None else one.value for one in some] for name, some in cells.items()}
+    caption = f"Robust accuracy in the worst case, input by input. {_MODES}"
+    yield Chart(
+        "Blind against adaptive", charts.dumbbells([" / ".join(key) for key in pairs], shares), caption, settings
+    )
+    rows = [[*map(Cell, key), *row] for key, row in zip(pairs, zip(*cells.values(), strict=True), strict=True)]
+    header = ["model", "defence", "clean accuracy", "robust, blind", "robust, adaptive"]
+    yield Table(
+        "Defences", header, rows, "With 95% intervals. The adaptive worst case includes the blind attacks.", settings
+    )
+
+
+def _share(one: Standing, share: str) -> Cell:
+    if one.worst is None or (one.status != OK and share != SHARES[0]):
+        return Cell(one.status, math.nan, alarm=True)
+    return share_cell(getattr(one.worst, share), one.worst.intervals[share])
+
+
+def _cells(cells: Sequence[StoredCell], settings: Settings) -> Table:
+    found = [(cell_row(cell), cell_figures(cell)) for cell in cells]
+    styles = {**dict.fromkeys(METRICS, ".3g"), "ssim": ".4f", "queries": ",.0f", "seconds": ".1f", "megabytes": ",.0f"}
+    numbers = [name for name in styles if any(row[name] is not None for row, _ in found)]
+    words = ["model", *(["defence", "mode"] if any(row["mode"] != UNDEFENDED for row, _ in found) else []), "attack"]
+    shares = [*SHARES, *(name for name in ("rejection_ratio", "target_hit_rate") if any(row[name] for row, _ in found))]
+    rows = []
+    for row, figures in found:
+        lost = Cell(row["status"], math.nan, alarm=True)
+        cells_ = [
+            share_cell(getattr(figures, name), figures.intervals[name]) if figures and row["status"] == OK else lost
+            for name in shares
+        ]
+        for name in numbers:
+            value = math.nan if row[name] is None else row[name]
+            cells_.append(
+                Cell(value, math.nan, alarm=True) if isinstance(value, str) else number_cell(value, styles[name])
+            )
+        rows.append([*(Cell(row[name]) for name in words), *cells_])
+    caption = (
+        "With 95% intervals. Distortions are means over the examples that were found, and queries over the inputs that "
+        "were attacked. Megabytes are the peak: PyTorch's on a GPU, and otherwise the whole process's."
+    )
+    return Table(
+        "Cells", [name.replace("_", " ") for name in (*words, *shares, *numbers)], rows, caption, settings, long=True
+    )
+
+
+def _examples(cells: Sequence[StoredCell], settings: Settings) -> Iterator[Gallery]:
+    pictures: list[Picture] = []
+    for cell in sorted(cells, key=lambda one: one.names["mode"] != UNDEFENDED):
+        if len(pictures) < _PICTURES and any("examples" in row for row in cell.rows):
+            words = [cell.names[key] for key in ("model", "attack")]
+            words += [cell.names[key] for key in ("defence", "mode") if cell.names["mode"] != UNDEFENDED]
+            pictures += [
+                one._replace(lines=[" / ".join(words), *one.lines]) for one in broken_pictures(cell.path, cell.rows, 1)
+            ]
+    if pictures:
+        yield Gallery(
+            "Examples", pictures, "The nearest of each of the first cells. Large pictures are scaled down.", settings
+        )

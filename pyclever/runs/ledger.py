@@ -1,0 +1,112 @@
+"""A suite's folder: its list of cells, each of which is a run, and what went wrong in them. See docs/suites.md."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pyclever.runs.files import Row, write_json
+from pyclever.runs.folder import ERROR, MANIFEST, RESULTS, Folder
+
+FORMAT = 1
+LEDGER, CELLS, SUMMARY, REPORT = "suite.json", "cells", "summary.csv", "report.html"
+UNDEFENDED, BLIND, ADAPTIVE, CLEVER = "undefended", "blind", "adaptive", "clever"  # A cell's mode.
+OK, FAILED, UNFINISHED = "ok", "failed", "unfinished"
+
+
+@dataclass(frozen=True)
+class StoredCell:
+    names: Mapping[str, Any]  # model, defence, attack, mode, norm, eps, target and folder.
+    path: Path
+    manifest: Mapping[str, Any] | None
+    rows: Sequence[Row]  # Those of the suite's inputs, without the errors.
+    errors: Sequence[Row]
+    status: str
+    failure: str | None
+    warnings: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Ledger:
+    title: str
+    settings: Mapping[str, Any]
+    ids: Sequence[str]
+    cells: Sequence[StoredCell]
+
+    @classmethod
+    def read(cls, path: Path) -> "Ledger":
+        stored = stored_ledger(path)
+        if stored is None:
+            raise FileNotFoundError(f"{path} holds no suite: it has no {LEDGER}")
+        cells = [_cell(path / CELLS / one["folder"], one, stored["ids"]) for one in stored["cells"]]
+        return cls(stored["title"], stored["settings"], stored["ids"], cells)
+
+
+def stored_ledger(path: Path) -> dict[str, Any] | None:
+    if not (path / LEDGER).exists():
+        return None
+    try:
+        stored = json.loads((path / LEDGER).read_text(encoding="utf-8"))
+        version = stored["format"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(
+            f"{path / LEDGER} is damaged or is not pyclever's: remove it, or choose another folder"
+        ) from error
+    if version != FORMAT:
+        raise ValueError(f"{path} has format {version}, and this pyclever reads format {FORMAT}: upgrade it")
+    return stored
+
+
+def write_ledger(
+    path: Path, title: str, settings: Mapping[str, Any], cells: Sequence[Row], ids: Sequence[str] | None
+) -> None:
+    """Until a model has read the data, the ids are the earlier ones."""
+    with Folder(path).turn():
+        stored = stored_ledger(path)
+        taken = [path / name for name in (MANIFEST, RESULTS, SUMMARY, REPORT) if (path / name).exists()]
+        if stored is None and taken and not (path / CELLS).is_dir():
+            raise FileExistsError(f"{taken[0]} exists, and is no part of a suite: choose another folder")
+        ids = (stored["ids"] if stored else []) if ids is None else ids
+        write_json(path / LEDGER, {"format": FORMAT, "title": title, "settings": settings, "cells": cells, "ids": ids})
+
+
+def leave_note(cell: Path, shard: tuple[int, int], failure: str | None, warnings: Sequence[str]) -> None:
+    """One writer's word on a cell. It replaces the failures of that writer and of any other division of the work."""
+    own = cell / f"note-{shard[0]}-of-{shard[1]}.json"
+    earlier = [own] if own.exists() else []
+    if not (failure or warnings or any(cell.glob("note-*.json"))):
+        return
+    with Folder(cell).turn():
+        earlier += [path for path in cell.glob("note-*.json") if not path.name.endswith(f"-of-{shard[1]}.json")]
+        # Warnings come when inputs are measured, and stay true of those.
+        kept = [text for path in earlier for text in json.loads(path.read_text(encoding="utf-8"))["warnings"]]
+        write_json(own, {"failure": failure, "warnings": list(dict.fromkeys([*kept, *warnings]))})
+        for path in set(earlier) - {own}:
+            path.unlink()
+
+
+def clear(cell: Path) -> None:
+    Folder(cell).clear()
+    for path in cell.glob("note-*.json"):
+        path.unlink()
+
+
+def _cell(path: Path, names: Mapping[str, Any], ids: Sequence[str]) -> StoredCell:
+    notes = [json.loads(one.read_text(encoding="utf-8")) for one in sorted(path.glob("note-*.json"))]
+    failure = next((one["failure"] for one in notes if one["failure"]), None)
+    try:
+        manifest, records = Folder(path).manifest(), {} if failure else Folder(path).records()
+    except ValueError as error:
+        manifest, records, failure = None, {}, str(error)
+    found = [records[name] for name in ids if name in records]
+    rows, errors = ([row for row in found if (row["status"] == ERROR) == side] for side in (False, True))
+    done = bool(ids) and len(found) == len(ids)
+    if done and not rows:
+        failure = f"every input had an error, such as {errors[0]['id']}: {errors[0]['error']}"
+    elif done and (lost := sum(row["status"] == "attack_failed" for row in rows)):
+        failure = f"the attack failed on {lost} of {len(rows)} inputs"
+    warnings = list(dict.fromkeys(text for one in notes for text in one["warnings"]))
+    return StoredCell(
+        names, path, manifest, rows, errors, FAILED if failure else OK if done else UNFINISHED, failure, warnings
+    )

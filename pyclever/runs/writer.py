@@ -1,0 +1,203 @@
+"""One process's part in a run: it checks that the folder is this run's, and appends its rows."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+import torch
+
+from pyclever.adapter.layouts import as_frames
+from pyclever.errors import naming_inputs
+from pyclever.loaders.inputs import Inputs
+from pyclever.progress import reporting
+from pyclever.runs.attacking import required
+from pyclever.runs.conclusion import header_of, write_results
+from pyclever.runs.examples import save_block, save_clip
+from pyclever.runs.feed import Read, stream
+from pyclever.runs.files import Row, rows_from, write_csv, write_json
+from pyclever.runs.folder import ERROR, FORMAT, MANIFEST, NUMBERS, RESULTS, Folder
+from pyclever.runs.identity import OtherRunError, portrait, require_same, versions
+from pyclever.runs.plan import Plan
+from pyclever.runs.ranks import Share
+from pyclever.runs.task import Task
+from pyclever.threat.bounds import Bounds
+
+_MOST_INPUTS, _BLOCK_ELEMENTS = 512, 2**22
+_SPOT_CHECKS = 4  # Of the other writers' inputs, besides all of this one's.
+_TUNING = (
+    "backend",
+    "backend_reason",
+    "engine",
+    "engine_reason",
+    "chunk",
+    "device",
+    "precision",
+    "stream_version",
+    "penalty",
+    "attack",
+    "eot",
+)
+
+
+class Writer:
+    def __init__(
+        self, folder: Folder, name: str, share: Share, task: Task, inputs: Inputs, plan: Plan, first: Read
+    ) -> None:
+        assert first.x is not None
+        self.folder, self.name, self.share, self.task, self.inputs, self.plan = folder, name, share, task, inputs, plan
+        self.shape, self.most = first.x.shape, max(1, min(_MOST_INPUTS, _BLOCK_ELEMENTS // first.x.numel()))
+        if task.NEEDS_LABELS:
+            required([first.label])
+        self._box = Bounds.parse(task.settings["bounds"], self.shape)
+        single, began = first.x.to(plan.device), time.perf_counter()
+        with naming_inputs([inputs.ids[first.index]]):
+            models = {name: portrait(model, single, task.settings) for name, model in task.subjects().items()}
+        self._first_block = min(task.first_block(time.perf_counter() - began), self.most)
+        preprocessing = plan.sources.get("preprocessing", "none")
+        self.manifest: dict[str, Any] = {
+            "format": FORMAT,
+            "command": task.NAME,
+            "settings": {
+                **task.settings,
+                "input_shape": list(self.shape),
+                "preprocessing": preprocessing
+                if inputs.viewer is None
+                else f"{preprocessing}; {inputs.viewer.extra_repr()}",
+                "sampled_from": None if plan.sample is None else len(inputs.ids),
+                "keep_adversarial": plan.keep_adversarial,
+            },
+            "models": models,
+            "first_input": {"id": inputs.ids[first.index], "fingerprint": first.fingerprint},
+            "sources": dict(plan.sources),
+        }
+        self._noted: Any = None
+
+    def overwrite(self, first: Read) -> None:
+        if self.share.leads and self.folder.taken() and first.x is not None:  # A wrong flag must not cost the old run.
+            with naming_inputs([self.inputs.ids[first.index]]):
+                self.task.measure(first.x[None].to(self.plan.device), [first.label], lambda _: None, False)
+        self.share.meet()
+        if self.share.leads:
+            with self.folder.turn():
+                self.folder.clear()
+        self.share.meet()
+
+    def begin(self, chosen: Sequence[int]) -> list[int]:
+        """Refuse another run's folder, and return this writer's inputs that have no result yet."""
+        folder = self.folder
+        with folder.turn():
+            stored, done = (
+                folder.manifest(),
+                {name: row for name, row in folder.records().items() if row["status"] != ERROR},
+            )
+            if stored is None and (taken := folder.taken()):
+                raise FileExistsError(
+                    f"{taken[0]} exists, and is no part of a run. Choose another --out, or pass --overwrite."
+                )
+            # A start that failed before its first row, on a wrong flag, binds nobody.
+            if stored is not None and (done or len(folder.active()) > 1):
+                require_same(folder.path, stored, self.manifest)
+                self.task.prepare(folder.path, self.inputs, chosen, stored["state"])
+            else:
+                write_json(
+                    folder.path / MANIFEST,
+                    {**self.manifest, "state": self.task.prepare(folder.path, self.inputs, chosen, None)},
+                )
+        ids, mine = self.inputs.ids, chosen[self.share.index :: self.share.count]
+        if gone := done.keys() - set(ids):
+            raise OtherRunError(folder.path, f"its input {min(gone)} is not in these data")
+        measured = [i for i, name in enumerate(ids) if name in done]
+        unasked = sorted(set(measured) - set(chosen))[self.share.index :: self.share.count]
+        self._require_same_inputs(done, {*measured[:_SPOT_CHECKS], *unasked, *(i for i in mine if ids[i] in done)})
+        return [i for i in mine if ids[i] not in done]
+
+    def check_other_shards(self, chosen: Sequence[int]) -> None:
+        """They may have run at other times, on other data, so the shard that completes the run looks at all inputs."""
+        ids, records = self.inputs.ids, self.folder.records()
+        if all(ids[i] in records for i in chosen):
+            self._require_same_inputs(records, {i for i in chosen if records[ids[i]]["status"] != ERROR})
+
+    def _require_same_inputs(self, done: Mapping[str, Row], indices: set[int]) -> None:
+        ids = self.inputs.ids
+        with closing(stream(self.inputs, sorted(indices), self.shape, self.most)) as reads:
+            for one in reads:
+                if one.fingerprint != done[ids[one.index]]["fingerprint"]:
+                    change = f"cannot be read ({one.error})" if one.error else "has other data or another label"
+                    raise OtherRunError(self.folder.path, f"the input {ids[one.index]} {change}")
+
+    def work(self, todo: Sequence[int]) -> None:
+        if not todo:
+            return
+        with self.folder.turn():
+            self.folder.reopen()
+        size, started = self._first_block, False
+        shown = self.share.leads and self.plan.progress
+        with reporting(shown, len(todo)) as advance, closing(stream(self.inputs, todo, self.shape, self.most)) as reads:
+            while block := list(islice(reads, size)):
+                began = time.perf_counter()
+                notes, rows = self._measured(block, advance)
+                with self.folder.turn():
+                    if not started:
+                        write_results(self.folder, self.task, self.inputs, errors=False)
+                        started = True
+                    self.folder.append(self.name, [*notes, *rows])
+                    write_csv(self.folder.path / RESULTS, header_of(self.task), rows, append=True)
+                # Blocks grow to hide the cost of a call's checks, and stay short enough to lose little to a kill.
+                fitting = int(len(block) * self.task.BLOCK_SECONDS / (time.perf_counter() - began))
+                size = max(1, min(self.most, 4 * size, fitting))
+
+    def _measured(self, block: Sequence[Read], advance: Callable[[float], object]) -> tuple[list[Row], list[Row]]:
+        """A note of the tuning choices if they are new, and the block's records."""
+        ids = self.inputs.ids
+        rows: dict[int, Row] = {
+            one.index: {"id": ids[one.index], "label": one.label, "fingerprint": one.fingerprint} for one in block
+        }
+        good = []
+        for one in block:
+            if fault := self._fault(one):
+                rows[one.index].update(
+                    {name: math.nan for name in self.task.COLUMNS if name in NUMBERS}, status=ERROR, error=fault
+                )
+            else:
+                good.append(one)
+        advance(len(block) - len(good))
+        if not good:
+            return [], list(rows.values())
+        x = torch.stack([one.x for one in good if one.x is not None]).to(self.plan.device)
+        with naming_inputs([ids[one.index] for one in good]):
+            measured = self.task.measure(x, [one.label for one in good], advance, self.plan.keep_adversarial)
+        for one, cells in zip(good, rows_from(measured.columns), strict=True):
+            rows[one.index].update(cells, correct=None if one.label is None else cells["predicted"] == one.label)
+        if measured.examples is not None:
+            self._keep(measured.examples, [rows[one.index] for one in good])
+        tuning = {name: measured.settings[name] for name in _TUNING if name in measured.settings}
+        notes = [] if tuning == self._noted else [{"tuning": tuning, "versions": versions()}]
+        self._noted = tuning
+        return notes, list(rows.values())
+
+    def _fault(self, one: Read) -> str | None:
+        """One bad input must not end a long run. A fault that all share has shown at the first."""
+        if one.x is None:
+            return one.error
+        classes = next(iter(self.manifest["models"].values()))["classes"]
+        if one.label is None and self.task.NEEDS_LABELS:
+            return "it has no label"
+        if one.label is not None and one.label >= classes:
+            return f"its label is {one.label}, but the model's classes are 0 to {classes - 1}"
+        if self._box.outside(one.x[None]).any():
+            return f"its values, from {one.x.min():g} to {one.x.max():g}, are outside the bounds"
+        return None
+
+    def _keep(self, examples: torch.Tensor, rows: Sequence[Row]) -> None:
+        settings, name = self.task.settings, save_block(self.folder.path, examples, [row["id"] for row in rows])
+        layout = self.inputs.layout(self.shape, settings.get("layout"))
+        for row, example in zip(rows, examples, strict=True):
+            row["examples"] = name
+            if layout and settings.get("eight_bit") and row["status"] == "broken":
+                lower, upper = self._box.sides
+                row["clip"] = save_clip(
+                    self.folder.path, as_frames(((example - lower) / (upper - lower))[None], layout)[0]
+                )

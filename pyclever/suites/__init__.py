@@ -1,0 +1,1 @@
+"""Suites: models, defences and attacks from one file."""

@@ -1,0 +1,86 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pyclever.reports.api import Report, report
+from pyclever.reports.suite_figures import cell_row, standings
+from pyclever.runs.api import checked_plan
+from pyclever.runs.attacking import Attacking
+from pyclever.runs.files import write_csv
+from pyclever.runs.folder import RESULTS, Folder
+from pyclever.runs.ledger import CLEVER, FAILED, REPORT, SUMMARY, UNFINISHED, Ledger
+from pyclever.runs.ranks import device_of, share_of
+from pyclever.suites.file import read_suite
+from pyclever.suites.running import run_suite
+
+
+@dataclass(frozen=True, eq=False)
+class Bench:
+    """A suite's results. Shares are fractions; what is unknown is NaN, and what was not measured is None.
+
+    Attributes:
+        folder: It holds results.csv, summary.csv, report.html, and a run for each cell under cells/.
+        cells: The rows of results.csv: a dict for each model, defence, attack and mode.
+        summary: The rows of summary.csv: for each threat model, the worst case and the mean over attacks, and CLEVER.
+        complete: Whether every cell is done or has failed. It is False while other shards have work to do.
+        failed: How many cells failed, with those of CLEVER.
+        report: What report.html says. None in a rank other than the first.
+    """
+
+    folder: Path
+    cells: list[dict[str, Any]]
+    summary: list[dict[str, Any]]
+    complete: bool
+    failed: int
+    report: Report | None
+
+    def __repr__(self) -> str:
+        return f"Bench({str(self.folder)!r}, cells={len(self.cells)}, failed={self.failed}, complete={self.complete})"
+
+
+def bench(
+    suite: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    device: str | torch.device | None = None,
+    shard: tuple[int, int] = (0, 1),
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Bench:
+    """Run every model of a suite file behind every defence against every attack, and write the report.
+
+    The same call goes on where an earlier one stopped, and runs only the cells that are new or changed. A cell that
+    fails gets a CleverWarning and the status "failed", and the rest go on. Under torchrun the ranks share the inputs.
+
+    Args:
+        suite: A TOML file, as docs/suites.md describes it. The Python files that it names are run.
+        out: The folder.
+        device: By default the GPU of LOCAL_RANK if there is one, and otherwise the CPU.
+        shard: (i, n) takes every n-th input from the i-th, counting from 0. The shards share the folder.
+        overwrite: Measure the suite's cells again.
+        progress: Show a progress bar.
+
+    Raises:
+        ValueError: Before any work, for a fault in the file. The message names the table and the key.
+    """
+    checked, path = read_suite(Path(suite)), Path(out)
+    limit, sample = map(checked.subset.get, ("limit", "sample"))
+    plan = checked_plan(
+        Attacking, limit, sample, shard, overwrite, checked.keep_adversarial, progress, device=device_of(device)
+    )
+    with share_of(plan.shard) as share:
+        run_suite(checked, path, plan, share)
+        with Folder(path).turn():
+            ledger, page = Ledger.read(path), None
+            cells = [cell_row(one) for one in ledger.cells if one.names["mode"] != CLEVER]
+            summary = [one.row() for one in standings(ledger)]
+            if share.leads:
+                for name, rows in ((RESULTS, cells), (SUMMARY, summary)):
+                    write_csv(path / name, list(rows[0]), rows)
+                page = report(path, path / REPORT)
+        share.meet()
+    statuses = [one.status for one in ledger.cells]
+    return Bench(path, cells, summary, UNFINISHED not in statuses, statuses.count(FAILED), page)

@@ -1,0 +1,97 @@
+"""The cells of a suite: what each measures, and the folder that holds it."""
+
+import hashlib
+import inspect
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pyclever.evaluation.api import evaluate
+from pyclever.runs.ledger import ADAPTIVE, BLIND, CLEVER, UNDEFENDED
+from pyclever.suites.entries import SHARED, SHIELD, AttackEntry, DefenceEntry, ModelEntry
+from pyclever.suites.file import NO_DEFENCE, Suite
+from pyclever.threat.flows import FLOW
+
+_THREAT = SHARED[:3]
+
+
+@dataclass(frozen=True)
+class Cell:
+    mode: str
+    defence: DefenceEntry | None
+    attack: AttackEntry | None  # None for CLEVER.
+    names: dict[str, Any]  # Its entry in suite.json.
+
+    @property
+    def label(self) -> str:
+        words = ("model", *(("defence", "mode") if self.defence else ()), "attack")
+        return " / ".join(self.names[key] for key in words)
+
+
+def cells_of(suite: Suite, model: ModelEntry) -> Iterator[Cell]:
+    for attack in suite.attacks:
+        yield _attack_cell(suite, model, None, UNDEFENDED, attack)
+    for defence in suite.defences:
+        for attack in suite.attacks:
+            yield _attack_cell(suite, model, defence, BLIND, attack)
+        for attack in _joint_attacks(suite) if defence.defence == SHIELD else suite.attacks:
+            yield _attack_cell(suite, model, defence, ADAPTIVE, attack)
+    for norm in dict.fromkeys(one.arguments["norm"] for one in suite.attacks if suite.clever is not None):
+        if norm != FLOW:
+            names = {"model": model.name, "defence": NO_DEFENCE, "attack": "CLEVER", "mode": CLEVER, "norm": norm}
+            names["folder"] = _folder(names, [suite.written, model.written, suite.clever])
+            yield Cell(CLEVER, None, None, {**names, "eps": None, "target": None})
+
+
+def _attack_cell(suite: Suite, model: ModelEntry, defence: DefenceEntry | None, mode: str, attack: AttackEntry) -> Cell:
+    names: dict[str, Any] = {
+        "model": model.name,
+        "defence": defence.name if defence else NO_DEFENCE,
+        "attack": attack.name,
+        "mode": mode,
+    }
+    written = [
+        suite.written,
+        suite.eight_bit,
+        suite.keep_adversarial,
+        model.written,
+        defence and defence.written,
+        attack.written,
+    ]
+    names |= {"folder": _folder(names, written), **{key: attack.arguments.get(key) for key in _THREAT}}
+    own = not isinstance(attack.attack, str)
+    return Cell(
+        mode, defence, attack, {**names, "baseline": attack.attack == "noise", "own": own, "effort": _effort(attack)}
+    )
+
+
+def _joint_attacks(suite: Suite) -> Iterator[AttackEntry]:
+    """A shield has one adaptive attack. For each threat model it gets the effort of the attack with most steps."""
+    strongest = {}
+    for one in sorted(suite.attacks, key=lambda one: _argument(one, "steps")):
+        strongest[tuple(map(one.arguments.get, _THREAT))] = one
+    for one in strongest.values():
+        attack = "stadv" if one.arguments["norm"] == FLOW else "apgd-ce"
+        yield replace(one, name="joint", attack=attack, options={}, written=one.arguments)
+
+
+def _argument(attack: AttackEntry, name: str) -> int:
+    return attack.arguments.get(name, inspect.signature(evaluate).parameters[name].default)
+
+
+def _effort(attack: AttackEntry) -> str:
+    if not isinstance(attack.attack, str) or attack.attack in ("fgsm", "noise"):
+        return ""
+    counted = {"square": ["queries"], "nes": ["queries"], "auto": ["steps", "queries"]}.get(attack.attack, ["steps"])
+    return ", ".join(f"{_argument(attack, name)} {name}" for name in counted)
+
+
+def _folder(names: dict[str, Any], written: list[Any]) -> str:
+    """A changed table gives a new folder, so that old results are neither lost nor taken for the new ones."""
+    digest = hashlib.sha256(json.dumps([names, written], sort_keys=True, default=str).encode()).hexdigest()[:10]
+    words = (
+        re.sub(r"[^a-z0-9]+", "-", names[key].lower()).strip("-")[:30] for key in ("model", "defence", "attack", "mode")
+    )
+    return f"{'_'.join(words)}_{digest}"

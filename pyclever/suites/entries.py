@@ -1,0 +1,179 @@
+"""The data, models, attacks and defences of a suite file, each checked as far as is possible without any work."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from pyclever.adapter.video import VideoModel
+from pyclever.arguments import budget, checked_options, flag, height_and_width, one_of, whole_number, with_options
+from pyclever.attacks.catalogue import ATTACKS
+from pyclever.attacks.choice import OPTIONS as ATTACK_OPTIONS
+from pyclever.attacks.choice import Attack
+from pyclever.defences.catalogue import OPTIONS as DEFENCE_OPTIONS
+from pyclever.defences.catalogue import BuiltIn
+from pyclever.evaluation.plans import parse_attacks
+from pyclever.loaders.code import LIBRARIES, is_function, load_function
+from pyclever.loaders.pairing import FILMING, DataSpec, ModelSpec
+from pyclever.scoring.targets import parse_target
+from pyclever.shield.multi import MultiShield
+from pyclever.suites.tables import Table, checked_function
+from pyclever.threat.flows import FLOW, parse_threat
+
+EFFORT = ("steps", "queries", "restarts", "eot")
+SHARED = ("norm", "eps", "target", *EFFORT)  # An attack takes these from [defaults].
+DATA_KEYS = ("source", "labels", "class_names", "as_stored", "root", "size", "options")
+SHIELD = "shield"
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    name: str
+    spec: ModelSpec
+    written: Mapping[str, Any]  # As in the file. It tells a cell from one of an earlier version of the suite.
+
+
+@dataclass(frozen=True)
+class AttackEntry:
+    name: str
+    attack: str | Callable[..., Any]
+    arguments: Mapping[str, Any]  # Of evaluate(): the threat and the effort.
+    options: Mapping[str, Any]  # The attack's own.
+    written: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class DefenceEntry:
+    name: str
+    defence: str | Callable[..., Any]
+    options: Mapping[str, Any]
+    written: Mapping[str, Any]
+
+
+def data_of(table: Table, more: Sequence[str] = ()) -> DataSpec:
+    with table.blamed():
+        table.allow((*DATA_KEYS, *more))
+        source, size = table.spec("source"), table.values.get("size")
+        if not (is_function(source) or source.startswith("torchvision:")):
+            table.path("source")
+        return DataSpec(
+            source,
+            table.path("labels"),
+            table.path("class_names"),
+            flag("as_stored", table.values.get("as_stored", False)),
+            table.path("root"),
+            None if size is None else height_and_width("size", size),
+            _factory_options(table, source),
+        )
+
+
+def model_of(table: Table) -> ModelEntry:
+    with table.blamed():
+        table.allow(("name", "model", "weights", "options", *FILMING))
+        spec, filming = table.spec("model"), {key: table.values[key] for key in FILMING if key in table.values}
+        if not (is_function(spec) or spec.partition(":")[0] in LIBRARIES or Path(spec).is_file()):
+            raise ValueError(
+                f"model is {spec!r}: write file.py:function, timm:NAME, hf:NAME, or a .pt2 file that exists"
+            )
+        VideoModel(nn.Identity(), crop=1, **filming)
+        found = ModelSpec(spec, table.path("weights"), _factory_options(table, spec), filming)
+        return ModelEntry(table.text("name", table.text("model")), found, table.values)
+
+
+def attack_of(table: Table, defaults: Table, models: Sequence[ModelEntry]) -> AttackEntry:
+    with table.blamed():
+        kind = table.text("attack")
+        arguments = {**_inherited(table, defaults, kind), **checked_arguments(table)}
+        if "eps" not in arguments:
+            raise ValueError("it needs the key 'eps', which [defaults] can give only for its own norm")
+        options = {key: value for key, value in table.values.items() if key not in ("name", "attack", *SHARED)}
+        written, attack = {**table.values, **arguments}, _own_attack(table, options) if ":" in kind else kind
+        if isinstance(attack, str):
+            own = ATTACK_OPTIONS.get(one_of("attack, unless it is file.py:function,", kind, ("auto", *ATTACKS)), {})
+            table.allow(("name", "attack", *SHARED, *(("data", "inputs") if kind == "universal" else own)))
+        if kind == "transfer":
+            options["surrogate"] = surrogate = _surrogate(table, models)
+            written["surrogate"] = surrogate.written
+        elif kind == "universal":
+            if "data" in options:
+                given = Table({"source": options["data"]}, table.name, table.file)
+                options["data"] = data_of(given if isinstance(options["data"], str) else table.table("data"))
+            whole_number("inputs", options.get("inputs", 1), least=1)
+            if not isinstance(arguments.get("target", 0), int):
+                raise ValueError("a universal perturbation serves all inputs, so its target must be one class or none")
+        elif isinstance(attack, str):
+            checked_options(kind, options, own)
+        # Those two are Lp attacks like any other, but cannot be made yet.
+        parse_attacks(Attack("pgd") if kind in ("transfer", "universal") else attack, arguments["norm"])
+        return AttackEntry(table.text("name", kind.rpartition(":")[2]), attack, arguments, options, written)
+
+
+def checked_arguments(table: Table) -> dict[str, Any]:
+    checks: dict[str, Callable[[str, Any], Any]] = {
+        "norm": lambda _, value: parse_threat(value),
+        "eps": budget,
+        "target": _target,
+        **dict.fromkeys(EFFORT, partial(whole_number, least=1)),
+    }
+    return {key: check(key, table.values[key]) for key, check in checks.items() if key in table.values}
+
+
+def defence_of(table: Table) -> DefenceEntry:
+    with table.blamed():
+        kind = table.text("defence")
+        options = {key: value for key, value in table.values.items() if key not in ("name", "defence")}
+        defence = checked_function(table.spec("defence"), 1, options) if ":" in kind else kind
+        if kind == SHIELD:
+            table.allow(("name", "defence", "aligner", "threshold", "templates"))
+            options["aligner"] = table.spec("aligner")
+            _factory_options(Table({}, table.name, table.file), options["aligner"])
+            MultiShield(nn.Identity(), nn.Identity(), threshold=options.get("threshold", 0.0))
+        elif isinstance(defence, str):
+            one_of("defence, unless it is file.py:function,", kind, (*DEFENCE_OPTIONS, SHIELD))
+            table.allow(("name", "defence", *DEFENCE_OPTIONS[kind]))
+            BuiltIn.checked(kind, options)
+        elif clash := options.keys() & {"model", "bounds", "layout"}:
+            raise ValueError(f"a defence of your own cannot take the key {clash.pop()!r}")
+        return DefenceEntry(table.text("name", kind.rpartition(":")[2]), defence, options, table.values)
+
+
+def _factory_options(table: Table, spec: str) -> Mapping[str, Any]:
+    options = table.table("options").values
+    if is_function(spec):
+        checked_function(spec, 0, options)
+    if options and (not is_function(spec) or isinstance(load_function(spec), nn.Module)):
+        raise ValueError("options go with file.py:function alone")
+    return options
+
+
+def _inherited(table: Table, defaults: Table, kind: str) -> dict[str, Any]:
+    """An eps means nothing in another norm."""
+    found = {"norm": parse_threat("inf"), **checked_arguments(defaults)}
+    norm = parse_threat(table.values.get("norm", FLOW if kind == "stadv" else found["norm"]))
+    return {**{key: value for key, value in found.items() if key != "eps" or norm == found["norm"]}, "norm": norm}
+
+
+def _target(name: str, value: Any) -> Any:
+    if isinstance(value, list):
+        raise TypeError(f"{name} must be one class or a rule, and not a list")
+    return parse_target(value, 1)
+
+
+def _own_attack(table: Table, options: Mapping[str, Any]) -> Callable[..., Any]:
+    function = checked_function(table.spec("attack"), 4, options)
+
+    def attack(*arguments: Any) -> Any:
+        return function(*arguments, **options)
+
+    attack.__name__ = with_options(table.text("attack").rpartition(":")[2], options)
+    return attack
+
+
+def _surrogate(table: Table, models: Sequence[ModelEntry]) -> ModelEntry:
+    if isinstance(table.values.get("surrogate"), dict):
+        return model_of(table.table("surrogate"))
+    known = {one.name: one for one in models}
+    return known[one_of("surrogate, unless it is a table { model = ... },", table.text("surrogate"), known)]

@@ -1,0 +1,115 @@
+"""A suite file, checked from top to bottom."""
+
+import tomllib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pyclever.adapter.session import PRECISIONS
+from pyclever.arguments import budget, flag, one_of, positive_number, whole_number
+from pyclever.fit.result import FEWEST_MAXIMA
+from pyclever.loaders.pairing import DataSpec
+from pyclever.loaders.sheets import read_text
+from pyclever.runs.distortion import METRICS
+from pyclever.suites import entries
+from pyclever.suites.entries import AttackEntry, DefenceEntry, ModelEntry
+from pyclever.suites.tables import Table
+from pyclever.threat.bounds import Bounds
+
+_TABLES = ("data", "defaults", "clever", "models", "attacks", "defences")
+_SUBSET = ("limit", "sample")
+NO_DEFENCE = "none"
+
+
+@dataclass(frozen=True)
+class Suite:
+    title: str
+    data: DataSpec
+    subset: Mapping[str, int]
+    models: Sequence[ModelEntry]
+    attacks: Sequence[AttackEntry]
+    defences: Sequence[DefenceEntry]
+    clever: Mapping[str, Any] | None
+    common: Mapping[str, Any]  # Arguments of both evaluate() and clever().
+    eight_bit: bool
+    keep_adversarial: bool
+    metrics: Sequence[str]
+    written: Mapping[str, Any]  # What all cells depend on. A subset may grow without making them new.
+
+
+def read_suite(path: Path) -> Suite:
+    try:
+        top = Table(tomllib.loads(read_text(path)), "the top", path)
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path} is not valid TOML: {error}") from None
+    with top.blamed():
+        top.allow(("title", "seed", "precision", "chunk", "eight_bit", "keep_adversarial", "metrics", *_TABLES))
+        values, data, defaults = top.values, top.table("data"), top.table("defaults")
+        with defaults.blamed():
+            defaults.allow(entries.SHARED)
+            entries.checked_arguments(defaults)
+        source, (subset, bounds) = entries.data_of(data, (*_SUBSET, "bounds")), _subset_and_bounds(data)
+        models = [entries.model_of(one) for one in top.tables("models")]
+        attacks = [entries.attack_of(one, defaults, models) for one in top.tables("attacks")]
+        defences = [entries.defence_of(one) for one in top.tables("defences")]
+        if not models or not attacks:
+            raise ValueError(f"a suite needs at least one table [[{'attacks' if models else 'models'}]]")
+        if not subset and any(one.attack == "universal" and "data" not in one.options for one in attacks):
+            raise ValueError(
+                "the universal attack needs inputs of its own: give it data, or give [data] a limit or a sample"
+            )
+        _require_distinct("models", [(one.name,) for one in models])
+        _require_distinct("defences", [(NO_DEFENCE,), *((one.name,) for one in defences)])
+        _require_distinct("attacks", [(one.name, *map(one.arguments.get, entries.SHARED[:3])) for one in attacks])
+        common = {
+            "bounds": bounds,
+            "seed": whole_number("seed", values.get("seed", 0), least=0, most=2**63 - 1),
+            "precision": one_of("precision", values.get("precision", "auto"), PRECISIONS),
+            "chunk": whole_number("chunk", values["chunk"], least=1) if "chunk" in values else None,
+        }
+        if not isinstance(listed := values.get("metrics", [*METRICS]), list):
+            raise TypeError(f"metrics must be a list, got {listed!r}")
+        metrics = [one_of("each of metrics", one, METRICS) for one in listed]
+        eight_bit, keep = (flag(key, values.get(key, False)) for key in ("eight_bit", "keep_adversarial"))
+        written = {key: value for key, value in data.values.items() if key not in _SUBSET}
+        written |= {"sampled": "sample" in subset, "seed": common["seed"], "precision": common["precision"]}
+        title = top.text("title", path.stem)
+        return Suite(
+            title, source, subset, models, attacks, defences, _clever(top), common, eight_bit, keep, metrics, written
+        )
+
+
+def _subset_and_bounds(data: Table) -> tuple[dict[str, int], tuple[float, float] | None]:
+    with data.blamed():
+        subset = {key: whole_number(key, data.values[key], least=1) for key in _SUBSET if key in data.values}
+        if len(subset) > 1:
+            raise ValueError("give limit or sample, and not both")
+        if (bounds := data.values.get("bounds", [0.0, 1.0])) == "none":
+            return subset, None
+        if not isinstance(bounds, list) or [type(side) in (int, float) for side in bounds] != [True, True]:
+            raise TypeError(f'bounds must be [lower, upper] or "none", got {bounds!r}')
+        Bounds.parse(bounds, torch.Size([1]))
+        return subset, (float(bounds[0]), float(bounds[1]))
+
+
+def _clever(top: Table) -> dict[str, Any] | None:
+    if isinstance(switch := top.values.get("clever"), bool):
+        return {} if switch else None
+    with (table := top.table("clever")).blamed():
+        table.allow(("batches", "samples", "radius"))
+        found = dict(table.values)
+        for key, least in (("batches", FEWEST_MAXIMA), ("samples", 1)):
+            whole_number(key, found.get(key, least), least=least)
+        if found.get("radius", "auto") != "auto":
+            found["radius"] = positive_number("radius", budget("radius", found["radius"]))
+        return found
+
+
+def _require_distinct(kind: str, keys: Sequence[tuple]) -> None:
+    (name, *_), count = Counter(keys).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{count} of the [[{kind}]] are called {name!r}: give each a name of its own")

@@ -1,0 +1,103 @@
+"""Every cell of a suite in turn. A cell's failure is noted in its folder, and the rest go on."""
+
+import errno
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tqdm import tqdm
+
+from pyclever.errors import CleverWarning, explained, printable, warn
+from pyclever.runs import ledger
+from pyclever.runs.folder import BusyError
+from pyclever.runs.plan import Plan
+from pyclever.runs.ranks import Share
+from pyclever.runs.runner import run_into
+from pyclever.suites.cells import Cell, cells_of
+from pyclever.suites.file import Suite
+from pyclever.suites.station import Station
+
+_BAR = "{percentage:3.0f}%|{bar:20}| {n:.1f}/{total} cells [{elapsed}] {desc}"
+
+
+@dataclass
+class _Outcome:
+    failure: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
+    """Ranks work as shards do, without waiting for each other, so that a cell may fail in one of them alone."""
+    by_model = [(model, list(cells_of(suite, model))) for model in suite.models]
+    listed = [cell.names for _, cells in by_model for cell in cells]
+    settings = {
+        "data": suite.written["source"],
+        **suite.subset,
+        **{key: suite.common[key] for key in ("bounds", "seed")},
+    }
+    settings |= {"eight_bit": suite.eight_bit}
+    ledger.write_ledger(out, suite.title, settings, listed, None)
+    if plan.overwrite and share.leads:
+        for names in listed:
+            ledger.clear(out / ledger.CELLS / names["folder"])
+    share.meet()
+    shown, plan = plan.progress and share.leads, replace(plan, overwrite=False, shard=(share.index, share.count))
+    with tqdm(total=len(listed), bar_format=_BAR, disable=not shown, mininterval=0.5, miniters=0) as bar:
+        for model, cells in by_model:
+            station = None  # Frees the last model before the next is loaded.
+            with _guarded() as loading:
+                station = Station(suite, model, plan)
+            _tell(model.name, loading)
+            if station is not None:
+                ledger.write_ledger(out, suite.title, settings, listed, [station.inputs.ids[i] for i in station.chosen])
+            for cell in cells:
+                bar.set_description_str(printable(cell.label))
+                path, goal, outcome = out / ledger.CELLS / cell.names["folder"], round(bar.n) + 1, _Outcome()
+                if station is not None:
+                    outcome = _run_cell(
+                        station, cell, path, plan, lambda part, goal=goal: bar.update(min(part, goal - bar.n))
+                    )  # type: ignore[misc]
+                ledger.leave_note(
+                    path, plan.shard, loading.failure or outcome.failure, loading.warnings + outcome.warnings
+                )
+                _tell(cell.label, outcome)
+                bar.update(goal - bar.n)
+    share.meet()
+
+
+def _run_cell(station: Station, cell: Cell, path: Path, plan: Plan, advance: Callable[[float], object]) -> _Outcome:
+    keep, inputs = plan.keep_adversarial and cell.attack is not None, len(station.chosen) / plan.shard[1]
+    plan = replace(
+        plan, keep_adversarial=keep, sources=station.sources, progress=lambda amount: advance(amount / inputs)
+    )
+    with _guarded() as outcome:
+        run_into(path, station.task(cell), station.inputs, plan, alone=True)
+    return outcome
+
+
+@contextmanager
+def _guarded() -> Iterator[_Outcome]:
+    """Catches what concerns this work alone. A full disk and a second writer would fail all that follows."""
+    outcome = _Outcome()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", CleverWarning)
+        try:
+            yield outcome
+        except Exception as error:
+            if isinstance(error, BusyError) or getattr(error, "errno", None) in (
+                errno.ENOSPC,
+                errno.EDQUOT,
+                errno.EFBIG,
+            ):
+                raise
+            outcome.failure = explained(error)
+    outcome.warnings += dict.fromkeys(str(one.message) for one in caught if one.category is CleverWarning)
+    for one in (one for one in caught if one.category is not CleverWarning):
+        warnings.warn_explicit(one.message, one.category, one.filename, one.lineno)
+
+
+def _tell(label: str, outcome: _Outcome) -> None:
+    for text in [*outcome.warnings, *([f"It failed: {outcome.failure}"] if outcome.failure else [])]:
+        warn(f"{label}: {text}")

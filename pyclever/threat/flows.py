@@ -1,0 +1,61 @@
+"""The threat model of StAdv (Xiao et al. 2018, arXiv 1801.02612): pixels are moved, and not changed."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import grid_sample
+
+from pyclever.adapter.layouts import as_frames, from_frames
+from pyclever.threat.balls import Balls, balls_around
+from pyclever.threat.bounds import Bounds
+from pyclever.threat.norms import parse_norm
+
+FLOW = "flow"
+
+
+def parse_threat(norm: Any) -> Any:
+    """A norm as a number, or FLOW."""
+    return FLOW if isinstance(norm, str) and norm.strip().lower() == FLOW else parse_norm(norm)
+
+
+@dataclass(frozen=True)
+class Flows(Balls):
+    """Linf balls around the zero flow, in pixels. A point is a flow (frames, height, width, 2), flattened."""
+
+    pixels: Balls = field(kw_only=True)  # Around the inputs, for their bounds and rounding.
+    shape: torch.Size = field(kw_only=True)  # Of one input.
+    layout: str | None = field(kw_only=True)
+
+    @classmethod
+    def around(cls, pixels: Balls, shape: torch.Size, layout: str | None) -> "Flows":
+        if len(shape) not in (2, 3, 4):
+            raise ValueError(f"a flow moves the pixels of images or videos, but one input has the shape {tuple(shape)}")
+        frames, _, height, width = as_frames(pixels.centers.view(-1, *shape), layout).shape[1:]
+        still = pixels.centers.new_zeros(len(pixels), frames * height * width * 2)
+        balls = balls_around(still, 0.0, Bounds.parse(None, still.shape[1:]), math.inf)
+        return cls(*balls.tensors, math.inf, pixels=pixels, shape=shape, layout=layout)
+
+    @property
+    def inputs(self) -> Tensor:
+        return self.pixels.centers
+
+    def __getitem__(self, inputs: slice | Tensor) -> "Flows":
+        return replace(self, centers=self.centers[inputs], radii=self.radii[inputs], pixels=self.pixels[inputs])
+
+    def fields(self, points: Tensor) -> Tensor:
+        return points.view(len(points), -1, *self.shape[-2:], 2)
+
+    def realise(self, points: Tensor) -> Tensor:
+        """Each pixel is read bilinearly from where its flow points. Gradients pass any rounding unchanged."""
+        x, (height, width) = self.inputs.view(-1, *self.shape), self.shape[-2:]
+        frames = as_frames(x, self.layout)
+        rows, columns = (torch.arange(side, device=x.device, dtype=x.dtype) for side in (height, width))
+        places = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=2) + self.fields(points).flatten(0, 1)
+        grid = (2 * places + 1) / x.new_tensor([width, height]) - 1
+        moved = grid_sample(frames.flatten(0, 1), grid, padding_mode="border", align_corners=False)
+        smooth = from_frames(moved.view(frames.shape), x, self.layout).flatten(1)
+        exact = self.pixels.on_grid(self.pixels.clip(smooth.detach()))
+        return torch.where(points.any(1, keepdim=True), exact, self.inputs) + (smooth - smooth.detach())
