@@ -13,6 +13,7 @@ from pyclever.threat.balls import Balls
 
 _PROBE = 0.5  # Of the ball's radius. Long enough to see through rounding and small steps in the model.
 _PATCHES = 16  # Along an image's shorter side, by default.
+_FEW_STEPS = 40  # Fewer are made longer, so that they still reach the ball's edge.
 _ELEMENTS = 2**22  # Of the probes that are held at once.
 
 
@@ -39,7 +40,9 @@ def nes(
     for axis, (length, side) in enumerate(zip(shape, sides, strict=True)):
         places = places.index_select(axis, torch.arange(length, device=dice.device) // side)
     estimated = _Estimated(objective, balls, dice, places.flatten(), math.prod(counts), samples)
-    return pgd(estimated, balls, balls.centers, rates=cooling((queries - 1) // (2 * samples + 1)), momentum=0.9)
+    steps = (queries - 1) // (2 * samples + 1)
+    rates = [rate * max(1, _FEW_STEPS / steps) for rate in cooling(steps)]
+    return pgd(estimated, balls, balls.centers, rates=rates, momentum=0.9)
 
 
 @dataclass(frozen=True)

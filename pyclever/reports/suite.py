@@ -20,11 +20,13 @@ from pyclever.reports.blocks import (
 )
 from pyclever.reports.ranking import Entry, ranking_section
 from pyclever.reports.records import worded
-from pyclever.reports.suite_figures import THREAT, Standing, cell_figures, cell_row, standings
+from pyclever.reports.suite_figures import THREAT, Standing, cell_row, standings
 from pyclever.runs.distortion import METRICS
+from pyclever.runs.files import Row
 from pyclever.runs.ledger import ADAPTIVE, BLIND, CLEVER, FAILED, OK, UNDEFENDED, UNFINISHED, Ledger, StoredCell
 
 _PICTURES, _NOTES = 12, 12
+_STYLES = {**dict.fromkeys(METRICS, ".3g"), "ssim": ".4f", "queries": ",.0f", "seconds": ".2f", "megabytes": ",.0f"}
 _MODES = (
     "A blind attack knows nothing of the defence, and flatters it. An adaptive one goes through it: by its gradients "
     "or BPDA, averaged over its randomness (EOT), or against a shield on both of its models."
@@ -48,7 +50,7 @@ def suite_sections(ledger: Ledger, title: str | None) -> list[Section]:
         sections.append(
             ranking_section(f"Worst case at {name}", bare, {**beside, "attacks": direct, "defence": "none"})
         )
-        blocks = [*_defences(found, beside), _cells(cells, beside), *_examples(cells, beside)]
+        blocks = [*_defences(found, beside), *_cells(cells, beside), *_examples(cells, beside)]
         sections.append(
             Section(f"Defences and attacks at {name}" if len(bare) < len(found) else f"Attacks at {name}", blocks)
         )
@@ -124,31 +126,32 @@ def _share(one: Standing, share: str) -> Cell:
     return share_cell(getattr(one.worst, share), one.worst.intervals[share])
 
 
-def _cells(cells: Sequence[StoredCell], settings: Settings) -> Table:
-    found = [(cell_row(cell), cell_figures(cell)) for cell in cells]
-    styles = {**dict.fromkeys(METRICS, ".3g"), "ssim": ".4f", "queries": ",.0f", "seconds": ".1f", "megabytes": ",.0f"}
-    numbers = [name for name in styles if any(row[name] is not None for row, _ in found)]
-    words = ["model", *(["defence", "mode"] if any(row["mode"] != UNDEFENDED for row, _ in found) else []), "attack"]
-    shares = [*SHARES, *(name for name in ("rejection_ratio", "target_hit_rate") if any(row[name] for row, _ in found))]
-    rows = []
-    for row, figures in found:
-        lost = Cell(row["status"], math.nan, alarm=True)
-        cells_ = [
-            share_cell(getattr(figures, name), figures.intervals[name]) if figures and row["status"] == OK else lost
-            for name in shares
-        ]
-        for name in numbers:
-            value = math.nan if row[name] is None else row[name]
-            cells_.append(
-                Cell(value, math.nan, alarm=True) if isinstance(value, str) else number_cell(value, styles[name])
-            )
-        rows.append([*(Cell(row[name]) for name in words), *cells_])
-    caption = (
-        "With 95% intervals. Distortions are means over the examples that were found, and queries over the inputs that "
-        "were attacked. Megabytes are the peak: PyTorch's on a GPU, and otherwise the whole process's."
+def _cells(cells: Sequence[StoredCell], settings: Settings) -> Iterator[Table]:
+    rows = [cell_row(cell) for cell in cells]
+    words = ["model", *(["defence", "mode"] if any(row["mode"] != UNDEFENDED for row in rows) else []), "attack"]
+    shares = [*SHARES, *(name for name in ("rejection_ratio", "target_hit_rate") if any(row[name] for row in rows))]
+    numbers = [name for name in _STYLES if any(row[name] is not None for row in rows)]
+    means = (
+        "Distortions are means over the examples that were found, and queries over the inputs that were attacked. "
+        "Megabytes are the peak: PyTorch's on a GPU, and otherwise the whole process's."
     )
-    return Table(
-        "Cells", [name.replace("_", " ") for name in (*words, *shares, *numbers)], rows, caption, settings, long=True
+    for title, names, caption in (("Cells", shares, "With 95% intervals."), ("Distortion and cost", numbers, means)):
+        table = [[*(Cell(row[name]) for name in words), *(_figure(row, name) for name in names)] for row in rows]
+        if names:
+            yield Table(
+                title, [name.replace("_", " ") for name in (*words, *names)], table, caption, settings, long=True
+            )
+
+
+def _figure(row: Row, name: str) -> Cell:
+    if row["status"] != OK or isinstance(row[name], str):
+        return Cell(row[name] if row["status"] == OK else row["status"], math.nan, alarm=True)
+    if row[name] is None:
+        return Cell("n/a", math.nan)
+    return (
+        number_cell(row[name], _STYLES[name])
+        if name in _STYLES
+        else share_cell(row[name], (row[f"{name}_low"], row[f"{name}_high"]))
     )
 
 

@@ -1,0 +1,153 @@
+"""Runs suites on real models, and writes their tables into docs/suites.md, docs/defences.md and docs/video.md.
+
+    python benchmarks/studies.py [mnist] [attacks] [defences] [moving] [clips]
+
+The suites resume from build/studies. All but "moving" need PYCLEVER_TEST_DATA.
+"""
+
+import statistics
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+
+import pyclever
+from pyclever.evaluation.figures import shown, with_interval
+from pyclever.loaders.pairing import DataSpec, ModelSpec, load_pair
+from pyclever.metrics.similarity import ssim
+from pyclever.metrics.vmaf import vmaf
+from subjects import real
+from tables import publish
+
+SUITES, OUT = Path(__file__).parent / "suites", Path(__file__).parent.parent / "build" / "studies"
+
+
+def share(row, name):
+    return with_interval(row[name], (row[f"{name}_low"], row[f"{name}_high"]))
+
+
+def ranking(page, name, result):
+    """The undefended models under the first threat model, with each attack's success."""
+    rows = [row for row in result.summary if row["mode"] == "undefended" and row["norm"] == result.summary[0]["norm"]]
+    cells = {(row["model"], row["attack"]): row for row in result.cells if row["mode"] == "undefended"}
+    attacks = list(dict.fromkeys(attack for _, attack in cells))
+    rows.sort(key=lambda row: -row["robust_accuracy"])
+    table = [
+        [
+            row["model"],
+            f"{row['clean_accuracy']:.1%}",
+            share(row, "robust_accuracy"),
+            f"{row['mean_robust_accuracy']:.1%}",
+            f"{row['clever']:.3g}",
+        ]
+        for row in rows
+    ]
+    publish(page, name, ["model", "clean", "robust, worst case", "robust, mean", "median CLEVER"], table)
+    table = [
+        [row["model"], *(f"{100 * cells[row['model'], one]['attack_success_rate']:.0f}" for one in attacks)]
+        for row in rows
+    ]
+    publish(page, f"{name}-attacks", ["ASR, %", *attacks], table)
+
+
+def mnist():
+    result = pyclever.bench(SUITES / "mnist.toml", OUT / "mnist", progress=True)
+    ranking("suites.md", "mnist", result)
+    found = [one for one in result.report.sections[1]["spearman"] if one["against"] == "robust_accuracy"]
+    names = {"clever": "median CLEVER", "clean_accuracy": "clean accuracy"}
+    table = [[names[one["of"]], f"{one['value']:.3f} [{one['low']:.3f}, {one['high']:.3f}]"] for one in found]
+    publish("suites.md", "agreement", ["against worst-case robust accuracy", "Spearman"], table)
+
+
+def moving():
+    ranking("video.md", "moving", pyclever.bench(SUITES / "video.toml", OUT / "video", progress=True))
+
+
+def attacks():
+    zoo, table = real.zoo(), []
+    model, (x, y) = zoo.load_model("cifar10_resnet20"), zoo.load_data("cifar10", 200)
+    universal = pyclever.Attack("universal", data=zoo.load_data("cifar10", 256, "train"))
+    transfer = pyclever.Attack("transfer", surrogate=zoo.load_model("cifar10_resnet4b_standard"))
+    cases = [
+        ("L∞ 8/255", one, {"eps": "8/255"}) for one in ("noise", "pgd", "ssim", "nes", "square", universal, transfer)
+    ]
+    cases += [("flow 0.1", one, {"norm": "flow", "eps": 0.1}) for one in ("noise", "stadv")]
+    for threat, attack, options in cases:
+        result = pyclever.evaluate(model, x, y, attack=attack, steps=40, queries=1000, **options)
+        similarity = ssim(x, result.adversarial)[result.distance.isfinite()].mean()
+        table.append(
+            [threat, getattr(attack, "name", attack), shown(result, "attack_success_rate"), f"{similarity:.4f}"]
+        )
+    publish("attacks.md", "noise", ["threat", "attack", "ASR", "SSIM of the examples"], table)
+
+
+def defences():
+    model, (x, y), table = real.zoo().load_model("cifar10_resnet20"), real.zoo().load_data("cifar10", 200), []
+    for name, options, count in (
+        ("jpeg", {}, 200),
+        ("bit-depth", {}, 200),
+        ("blur", {"sigma": 0.6}, 200),
+        ("crop", {}, 40),
+        ("rotation", {}, 40),
+        ("flip", {}, 40),
+        ("smoothing", {"sigma": 0.04}, 40),
+    ):
+        defended = pyclever.Defended(model, name, **options)
+        blind, adaptive = (
+            pyclever.evaluate(
+                defended, x[:count], y[:count], eps="8/255", attack="apgd-ce", steps=40, eot=8, adaptive=mode
+            )
+            for mode in (False, True)
+        )
+        table.append(
+            [
+                defended.extra_repr(),
+                count,
+                f"{blind.clean_accuracy:.1%}",
+                *(shown(one, "attack_success_rate") for one in (blind, adaptive)),
+            ]
+        )
+    publish("defences.md", "defences", ["defence", "images", "clean", "ASR, blind", "ASR, adaptive"], table)
+
+
+def clips():
+    """ResNet-18 has no class for an action, so its own clean class stands for the label."""
+    table, data = [], DataSpec(str(real.DATA / "videos"))
+    for spec, frames in (("timm:resnet18.a1_in1k", 8), ("hf:google/siglip-base-patch16-224", 4)):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The videos are read without labels")
+            pair = load_pair(ModelSpec(spec, filming={"frames": frames}), data, torch.device("cpu"))
+        x, labels = pair.inputs.gather(range(len(pair.inputs.ids)))
+        scores = pyclever.clever(pair.model, x, norm="inf", radius=8 / 255, target="top2", batches=20, samples=1)
+        y = scores.predicted if None in labels else torch.tensor(labels)
+        row = [
+            spec,
+            frames,
+            "no labels" if None in labels else int((scores.predicted == y).sum()),
+            f"{statistics.median(scores.score.tolist()):.2g}",
+        ]
+        for attack in ("noise", "flicker", "sparse-frames", "pgd"):
+            result = pyclever.evaluate(pair.model, x, y, eps="8/255", attack=attack, steps=8, eight_bit=True)
+            row.append(result.status.count("broken"))
+        broken = result.distance.isfinite()
+        table.append(
+            [*row, f"{vmaf(x[broken].transpose(1, 2), result.adversarial[broken].transpose(1, 2)).mean():.0f}"]
+        )
+    header = [
+        "model",
+        "frames",
+        "correct",
+        "median CLEVER",
+        "broken by noise",
+        "flicker",
+        "sparse-frames",
+        "pgd",
+        "its VMAF",
+    ]
+    publish("video.md", "clips", header, table)
+
+
+if __name__ == "__main__":
+    for study in sys.argv[1:] or ("mnist", "attacks", "defences", "moving", "clips"):
+        {one.__name__: one for one in (mnist, attacks, defences, moving, clips)}[study]()
