@@ -187,6 +187,10 @@ if __name__ == "__main__":
         cpu_tables(machine, figures)
     process_table(figures, PAGE, "scaling", "peak memory above the loaded model")
     process_table(figures, "runs.md", "runner", "the process's peak memory")
+    process_table(figures, "video.md", "video", "the process's peak memory")
+    if ways := {way: row["ours"]["cost"] for way, row in figures["suite"].items()}:
+        rows = [[way, duration(cost), f"{cost / ways['evaluate()']:.3f}"] for way, cost in ways.items()]
+        publish("suites.md", "suite", ["way", "time", "ratio"], rows)
     if figures["attacks"]:
         attack_table(figures)
     if costs := figures["shield"].get("cost"):

@@ -79,7 +79,10 @@ def test_public_names_are_documented_and_no_module_hides_them(name):
     assert not {name, f"{name}.py"} & {path.name for path in (ROOT / "pyclever").iterdir()}
 
 
-@pytest.mark.parametrize("function", ["clever", "fit_reverse_weibull", "audit", "evaluate", "BPDA", "MultiShield"])
+@pytest.mark.parametrize(
+    "function",
+    ["clever", "fit_reverse_weibull", "audit", "evaluate", "BPDA", "MultiShield", "Attack", "Defended", "VideoModel"],
+)
 def test_docstring_examples(function):
     outcome = doctest.testmod(sys.modules[getattr(pyclever, function).__module__], optionflags=doctest.ELLIPSIS)
     assert outcome.attempted

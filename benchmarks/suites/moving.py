@@ -18,7 +18,7 @@ DIRECTIONS = ((0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 
 
 @cache
 def clips(split: str = "test") -> tuple[Tensor, Tensor]:
-    """(N, 3, frames, side, side) in 8 bits: a coloured digit before a still, mottled background."""
+    """(N, 3, frames, side, side) in 8 bits: a coloured digit, from faint to bright, before a still, mottled background."""
     images = torch.tensor(load_digits().images / 16).float()
     images = images[:500] if split == "test" else images[500:]
     count, generator = len(images), torch.Generator().manual_seed(len(split))
@@ -32,7 +32,8 @@ def clips(split: str = "test") -> tuple[Tensor, Tensor]:
             for one, path in zip(canvases, places.tolist(), strict=True)
         ]
     )
-    colours = 0.25 + 0.35 * torch.rand(count, 3, 1, 1, 1, generator=generator)
+    contrast = 0.05 + 0.7 * torch.rand(count, 1, 1, 1, 1, generator=generator)
+    colours = contrast * (0.5 + 0.5 * torch.rand(count, 3, 1, 1, 1, generator=generator))
     ground = interpolate(0.15 + 0.2 * torch.rand(count, 3, 4, 4, generator=generator), SIDE, mode="bilinear")
     grain = 0.02 * torch.randn(count, 3, FRAMES, SIDE, SIDE, generator=generator)
     return (255 * (ground[:, :, None] + colours * ink[:, None] + grain).clamp(0, 1)).round() / 255, y

@@ -1,5 +1,6 @@
 """Netflix's VMAF with its default model, from the FFmpeg inside PyAV or from the one on the path."""
 
+import gc
 import json
 import shutil
 import subprocess
@@ -46,11 +47,11 @@ def _route() -> Route | None:
 
         if "libvmaf" in av.filter.filters_available:
             return _through_pyav
-    if shutil.which("ffmpeg"):
-        listed = subprocess.run(["ffmpeg", "-hide_banner", "-filters"], capture_output=True, text=True).stdout
-        if " libvmaf " in listed:
-            return _through_program
-    return None
+    return _through_program if shutil.which("ffmpeg") and _program_has_it() else None
+
+
+def _program_has_it() -> bool:
+    return " libvmaf " in subprocess.run(["ffmpeg", "-hide_banner", "-filters"], capture_output=True, text=True).stdout
 
 
 def _through_pyav(clean: np.ndarray, changed: np.ndarray, folder: Path) -> None:
@@ -74,8 +75,6 @@ def _through_pyav(clean: np.ndarray, changed: np.ndarray, folder: Path) -> None:
             sink.pull()
     del graph, meter, sink, sources, source
     if not (folder / _LOG).exists():  # The filter writes its log when it is freed, and the graph holds cycles.
-        import gc
-
         gc.collect()
 
 

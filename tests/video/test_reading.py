@@ -1,0 +1,157 @@
+import struct
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import pyclever
+import real
+from pyclever import VideoModel
+from pyclever.loaders.data import load_data
+from pyclever.loaders.decoding import read_clip
+from pyclever.loaders.loaded import LoadedModel
+
+films = pytest.importorskip("films")
+
+
+def pooled(*layers):
+    return nn.Sequential(
+        *layers, nn.AdaptiveAvgPool3d(1) if layers[0].weight.ndim == 5 else nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    )
+
+
+def read(path, size=None, **options):
+    return (255 * read_clip(path, VideoModel(nn.Identity(), **options), size)).round().long()
+
+
+@pytest.mark.parametrize(
+    ("count", "fps", "options", "expected"),
+    [
+        (40, 30, {"frames": 4}, [5, 15, 25, 35]),
+        (40, 30, {"frames": 4, "stride": 3}, [15, 18, 21, 24]),
+        (40, 30, {"frames": 2, "stride": 3, "clips": 3}, [0, 3, 18, 21, 36, 39]),
+        (40, 60, {"frames": 3, "fps": 7.5}, [11, 19, 27]),
+        (40, 30, {"frames": 2, "clips": 2}, [5, 25, 15, 35]),
+        (10, 30, {"frames": 4, "stride": 3}, [0, 3, 6, 9]),
+        (8, 30, {"frames": 4, "stride": 3}, [1, 3, 5, 7]),
+        (3, 30, {"frames": 6, "stride": 4}, [0, 0, 1, 1, 2, 2]),
+        (1, 30, {"frames": 2, "clips": 2}, [0, 0, 0, 0]),
+    ],
+)
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+def test_the_frames_that_are_read(tmp_path, suffix, count, fps, options, expected):
+    clip = read(films.write(tmp_path / f"a.{suffix}", films.numbered(count), fps=fps), **options)
+    assert torch.equal(clip.permute(1, 2, 3, 0), torch.tensor(films.numbered(count)[expected]).long())
+
+
+@pytest.mark.parametrize("claimed", [3, 5000])
+def test_a_headers_frame_count_is_not_believed(tmp_path, claimed):
+    data = bytearray(films.write(tmp_path / "a.avi", films.numbered(40)).read_bytes())
+    for chunk, offset in ((b"avih", 24), (b"strh", 40)):
+        assert struct.unpack_from("<I", data, data.index(chunk) + offset) == (40,)
+        struct.pack_into("<I", data, data.index(chunk) + offset, claimed)
+    (tmp_path / "a.avi").write_bytes(data)
+    assert read(tmp_path / "a.avi", frames=4)[0, :, 0, 0].tolist() == [5, 15, 25, 35]
+
+
+def test_a_phones_clip_is_upright(tmp_path):
+    """The matrix is the one that phones write for a portrait, which means a quarter turn clockwise."""
+    data = films.write(tmp_path / "a.mov", films.numbered(2)).read_bytes()
+    plain, turned = (
+        struct.pack(">9i", *matrix, 0, 0, 0, 1 << 30)
+        for matrix in ((1 << 16, 0, 0, 0, 1 << 16), (0, 1 << 16, 0, -1 << 16, 0))
+    )
+    before, _, after = data.rpartition(plain)
+    (tmp_path / "a.mov").write_bytes(before + turned + after)
+    clip = read(tmp_path / "a.mov", frames=1)[:, 0]
+    assert clip.shape == (3, 24, 16)
+    assert (clip[1:, 0, 0].tolist(), clip[1:, 0, -1].tolist()) == ([60, 0], [0, 0])
+
+
+def test_a_long_video_is_never_held(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), dtype=np.uint8)
+    path = films.write(tmp_path / "long.mkv", [noise] * 1200)
+    inputs = load_data(tmp_path, LoadedModel(VideoModel(nn.Identity(), frames=4)))
+    tracemalloc.start()
+    inputs.fingerprint(0, inputs.item(0))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 4
+
+
+def test_broken_clips_are_error_rows_and_a_playlist_is_not_followed(tmp_path):
+    good = films.write(tmp_path / "clips" / "0" / "good.mp4", films.numbered(20))
+    (good.parent / "cut.mp4").write_bytes(good.read_bytes()[:-400])
+    (good.parent / "empty.avi").touch()
+    (good.parent / "a-list.mp4").write_text("ffconcat version 1.0\nfile good.mp4\n")
+    with pytest.warns(pyclever.CleverWarning, match="3 of 4 inputs had an error"):
+        run = pyclever.run(
+            "score", pooled(nn.Conv3d(3, 2, 1)), tmp_path / "clips", tmp_path / "run", batches=20, samples=1
+        )
+    assert {row["id"]: "error" in row for row in run.rows()} == {
+        f"0/{name}": name != "good.mp4" for name in ("a-list.mp4", "cut.mp4", "empty.avi", "good.mp4")
+    }
+    assert run.settings["input_shape"] == [3, 16, 16, 24]
+
+
+def test_a_kinetics_table(tmp_path):
+    films.write(tmp_path / "val" / "run" / "-abc_000010_000020.mp4", films.numbered(2))
+    films.write(tmp_path / "val" / "xyz.mkv", films.numbered(2) + 7)
+    table = tmp_path / "labels" / "val.csv"
+    table.parent.mkdir()
+    table.write_text(
+        'label,youtube_id,time_start,time_end,split\nrun,-abc,10,20,val\n"a, b",xyz,0,10,val\nrun,gone,5,15,val\n'
+    )
+    model = LoadedModel(VideoModel(pooled(nn.Conv3d(3, 3, 1))), class_names=("sit", "run", "a, b"))
+    with pytest.raises(ValueError, match="holds none of the clips .* give their folder as the root"):
+        load_data(table, model)
+    inputs = load_data(table, model, root=tmp_path / "val")
+    assert inputs.ids == ["run/-abc_000010_000020.mp4", "xyz.mkv", "gone_000005_000015.mp4"]
+    assert [(round(255 * x.min().item()), label) for x, label in map(inputs.item, (0, 1))] == [(0, 1), (7, 2)]
+    with pytest.raises(ValueError, match="gone_000005_000015.mp4 is missing"):
+        inputs.item(2)
+
+
+def test_a_plain_models_layout_is_found_or_asked_for(tmp_path):
+    films.write(tmp_path / "a.mkv", films.numbered(20))
+    solid, flat = pooled(nn.Conv3d(3, 2, 1)), pooled(nn.Conv2d(3, 2, 1))
+    for model, layout in ((solid, "CTHW"), (lambda x: solid(x.transpose(1, 2)), "TCHW"), (flat, "CHW")):
+        assert load_data(tmp_path, LoadedModel(model)).viewer.layout == layout
+    vague = nn.Sequential(nn.Flatten(), nn.Linear(3 * 16 * 16 * 24, 2))
+    with pytest.raises(ValueError, match="as CTHW and as TCHW: name its layout"):
+        load_data(tmp_path, LoadedModel(vague))
+    assert load_data(tmp_path, LoadedModel(vague, filming={"layout": "TCHW"})).viewer.layout == "TCHW"
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (3, 0, 1, 2), (0, 3, 1, 2)])
+def test_arrays_in_any_layout_give_the_same_clip(tmp_path, axes):
+    frames = films.numbered(20)
+    np.save(tmp_path / "x.npy", frames.transpose(axes)[None])
+    model = VideoModel(nn.Identity(), frames=4, stride=2)
+    found = load_data(tmp_path / "x.npy", LoadedModel(model)).item(0)[0]
+    assert torch.equal(found, read_clip(films.write(tmp_path / "a.mkv", frames), model, None))
+
+
+def test_views_are_averaged_and_crops_share_their_pixels():
+    x, network = torch.rand(2, 3, 6, 4, 8, requires_grad=True), nn.Sequential(nn.Flatten(), nn.Linear(144, 5))
+    views = [x[:, :, first : first + 3, :, left : left + 4].transpose(1, 2) for first in (0, 3) for left in (0, 2, 4)]
+    expected = torch.stack(list(map(network, views))).mean(0)
+    found = VideoModel(network, layout="TCHW", frames=3, clips=2, crops=3, crop=4)(x)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(one.sum(), x)[0] for one in (found, expected)))
+    with pytest.raises(ValueError, match=r"takes \(inputs, channels, 1 x 3 frames"):
+        VideoModel(network, frames=3)(x)
+
+
+def test_the_real_clips_load_in_both_listings(zoo):
+    model = LoadedModel(VideoModel(pooled(nn.Conv3d(3, 5, 1)), frames=32, stride=2, resize=40, crop=32))
+    listings = [load_data(real.DATA / name, model) for name in (Path("videos"), Path("videos", "labels.csv"))]
+    items = [{name: one.item(i) for i, name in enumerate(one.ids)} for one in listings]
+    assert len(items[0]) == 10
+    for name, (x, label) in items[0].items():
+        assert (x.shape, label) == ((3, 32, 32, 32), items[1][name][1])
+        assert x.std() > 0.05
+        assert x[:, 0].ne(x[:, -1]).any()
