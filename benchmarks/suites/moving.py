@@ -18,7 +18,7 @@ DIRECTIONS = ((0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 
 
 @cache
 def clips(split: str = "test") -> tuple[Tensor, Tensor]:
-    """(N, 3, frames, side, side) in 8 bits: a coloured digit, from faint to bright, before a still, mottled background."""
+    """(N, 3, frames, side, side) in 8 bits: a digit, from faint to bright, before a still, mottled background."""
     images = torch.tensor(load_digits().images / 16).float()
     images = images[:500] if split == "test" else images[500:]
     count, generator = len(images), torch.Generator().manual_seed(len(split))

@@ -34,6 +34,6 @@ class _Smoothed(Rendered):
         assert isinstance(self.balls, Flows)
         leaf = points.detach().requires_grad_()
         fields = self.balls.fields(leaf)
-        roughness = sum((fields.diff(dim=axis).square().sum(4) + 1e-6).sqrt().sum() for axis in (2, 3))
+        roughness = [(fields.diff(dim=axis).square().sum(4) + 1e-6).sqrt().sum() for axis in (2, 3)]
         (slope,) = torch.autograd.grad(roughness, leaf)
         return replace(reading, gradient=unit(reading.gradient) - self.smoothness * unit(slope))

@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
     execute(arguments, (*FLAGS, "attack", "transform", "target", "adaptive"), Attacking, task)
 
 
-def _option(word: str) -> tuple[str, float]:
+def _option(word: str) -> tuple[str, Any]:
     name, _, value = word.partition("=")
     try:
         return name, int(value) if value.isdecimal() else common.number(value)

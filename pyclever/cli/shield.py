@@ -49,8 +49,8 @@ def run(arguments: argparse.Namespace) -> None:
     from pyclever.shield.multi import MultiShield
 
     def task(pair: Pair, data: DataSpec, options: dict[str, Any], device: torch.device) -> Shielding:
-        fitting = arguments.baselines and DataSpec(arguments.baselines, as_stored=data.as_stored, size=data.size)
-        training = fitting and fitting.read(pair.loaded)
+        fitting = DataSpec(arguments.baselines, as_stored=data.as_stored, size=data.size)
+        training = fitting.read(pair.loaded) if arguments.baselines else None
         aligner = load_aligner(arguments.aligner, pair, data, device, arguments.template)
         shield = MultiShield(pair.model, aligner, threshold=arguments.threshold)
         return Shielding(shield, options, training, arguments.rejection_rate)

@@ -30,10 +30,11 @@ def prepared(attack: Planned, model: Model, x: Tensor, options: Options, adapt: 
     given = attack.options["perturbation"]
     if (shape := (attack.options["data"][0][0] if given is None else given).shape) != model.shape:
         raise ValueError(f"the universal perturbation is for the shape {tuple(shape)}, and x has {tuple(model.shape)}")
-    return attack if given is not None else attack._with(perturbation=_fitted(model, *attack.options["data"], options))
+    return attack if given is not None else attack._with(perturbation=_fitted(model, attack.options["data"], options))
 
 
-def _fitted(model: Model, x: Tensor, labels: Tensor, options: Options) -> Tensor:
+def _fitted(model: Model, data: tuple[Tensor, Tensor], options: Options) -> Tensor:
+    x, labels = data
     if not (options.target is None or isinstance(options.target, int)):
         raise ValueError("a universal perturbation serves all inputs, so its target must be one class or none")
     options.bounds.require_inside(x)

@@ -13,7 +13,7 @@ from pyclever.attacks.catalogue import Effort
 from pyclever.attacks.goals import Goal, pick
 from pyclever.attacks.victim import Victim
 from pyclever.evaluation.plans import Planned, attempts
-from pyclever.evaluation.trial import Trial
+from pyclever.evaluation.trial import Attempt, Trial
 from pyclever.scoring.targets import choose_rivals
 from pyclever.threat.balls import Balls, balls_around
 from pyclever.threat.bounds import Bounds
@@ -94,7 +94,8 @@ def behind_defence(block: Block, defended: Model, bare: Model, unaware: Sequence
     """The attacks through the defence if they are adaptive, and then the `unaware` ones on the bare model."""
     options, judge = block.options, block.victim(defended)
     goal = block.goal(block.victim(bare))  # Its logits choose the targets, which are then the same for any defence.
-    trial, plan, victims = block.trial(judge.classes, goal), [], [goal.victim]
+    trial, victims = block.trial(judge.classes, goal), [goal.victim]
+    plan: list[tuple[str, Attempt]] = []
     if adaptive:
         plan += attempts(options.attacks, block.goal(judge, goal.aims), options.effort, options.seed)
         victims.append(judge)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,7 +31,8 @@ def video_inputs(
                 return read_clip(root / name, viewer, model.size, grey=model.channels == 1)
         return read_clip(root / ids[:_TRIED][-1], viewer, model.size, grey=model.channels == 1)
 
-    viewer, indices, rule = _viewer(model, first_readable, None), {}, "no labels"
+    viewer, rule = _viewer(model, first_readable, None), "no labels"
+    indices: dict[str, int] = {}
     if names:
         try:
             count = replace(model, model=viewer).count_classes(lambda: first_readable(viewer))
@@ -83,11 +85,13 @@ def frame_averaged(aligner: Callable[[Tensor], Tensor], inputs: Inputs) -> Calla
 
 def _viewer(model: LoadedModel, sample: Callable[[VideoModel], Tensor], stored: str | None) -> VideoModel:
     """The model's own wishes, overridden by the user's. An unknown layout is the one in which it gives logits."""
-    wishes = {**({"fps": None} if "stride" in model.filming else {}), **model.filming}
+    wishes: dict[str, Any] = {**({"fps": None} if "stride" in model.filming else {}), **model.filming}
     if isinstance(model.model, VideoModel):
         return VideoModel(model.model.network, **{**model.model._options(), **wishes}) if wishes else model.model
     if model.crop:
-        return VideoModel(model.model, **{"layout": "CHW", "resize": model.resize, "crop": model.crop, **wishes})
+        return VideoModel(
+            model.model, layout=wishes.pop("layout", "CHW"), resize=model.resize, crop=model.crop, **wishes
+        )
     if "layout" in wishes:
         return VideoModel(model.model, **wishes)
     viewers = [VideoModel(model.model, layout=layout, **wishes) for layout in (*LAYOUTS, "CHW")]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from pyclever.evaluation.figures import SHARES
 from pyclever.reports import charts
@@ -83,16 +84,11 @@ def _with_effort(cells: Sequence[StoredCell]) -> list[str]:
 
 
 def _entry(one: Standing) -> Entry:
-    means = (math.nan if value is None else value for value in one.means.values())
-    more = dict(zip(("mean ASR", "mean robust"), (share_cell(value, digits=1) for value in means), strict=True))
-    rest = {
-        "clever": one.clever.value if one.clever else math.nan,
-        "state": "" if one.status == OK else one.status,
-        "more": more,
-    }
-    if one.worst is None:
-        return Entry(one.names["model"], math.nan, math.nan, math.nan, **rest)  # type: ignore[arg-type]
-    return Entry.of(one.names["model"], one.worst, withstood=one.withstood, **rest)
+    means = (share_cell(math.nan if value is None else value, digits=1) for value in one.means.values())
+    name, more = one.names["model"], dict(zip(("mean ASR", "mean robust"), means, strict=True))
+    entry = Entry(name, math.nan, math.nan, math.nan) if one.worst is None else Entry.of(name, one.worst)
+    clever, state = one.clever.value if one.clever else math.nan, "" if one.status == OK else one.status
+    return replace(entry, clever=clever, state=state, withstood=one.withstood, more=more)
 
 
 def _defences(found: Sequence[Standing], settings: Settings) -> Iterator[Block]:

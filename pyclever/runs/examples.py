@@ -42,7 +42,7 @@ def save_clip(folder: Path, frames: Tensor) -> str:
 
 def read_examples(folder: Path, rows: Sequence[Row]) -> dict[str, Tensor]:
     """By id, for the rows that name a file which is still there."""
-    found = {}
+    found: dict[str, Tensor] = {}
     for name in {row["examples"] for row in rows if "examples" in row and (folder / row["examples"]).is_file()}:
         with np.load(folder / name) as stored:
             ids, x = stored["ids"].tolist(), stored["x"]

@@ -2,7 +2,7 @@
 
 import errno
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -54,11 +54,8 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
                 ledger.write_ledger(out, suite.title, settings, listed, [station.inputs.ids[i] for i in station.chosen])
             for cell in cells:
                 bar.set_description_str(printable(cell.label))
-                path, goal, outcome = out / ledger.CELLS / cell.names["folder"], round(bar.n) + 1, _Outcome()
-                if station is not None:
-                    outcome = _run_cell(
-                        station, cell, path, plan, lambda part, goal=goal: bar.update(min(part, goal - bar.n))
-                    )  # type: ignore[misc]
+                path, goal = out / ledger.CELLS / cell.names["folder"], round(bar.n) + 1
+                outcome = _Outcome() if station is None else _run_cell(station, cell, path, plan, bar)
                 ledger.leave_note(
                     path, plan.shard, loading.failure or outcome.failure, loading.warnings + outcome.warnings
                 )
@@ -67,11 +64,12 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
     share.meet()
 
 
-def _run_cell(station: Station, cell: Cell, path: Path, plan: Plan, advance: Callable[[float], object]) -> _Outcome:
-    keep, inputs = plan.keep_adversarial and cell.attack is not None, len(station.chosen) / plan.shard[1]
-    plan = replace(
-        plan, keep_adversarial=keep, sources=station.sources, progress=lambda amount: advance(amount / inputs)
-    )
+def _run_cell(station: Station, cell: Cell, path: Path, plan: Plan, bar: tqdm) -> _Outcome:
+    def advance(inputs: float) -> None:
+        bar.update(min(inputs * plan.shard[1] / len(station.chosen), goal - bar.n))
+
+    keep, goal = plan.keep_adversarial and cell.attack is not None, round(bar.n) + 1
+    plan = replace(plan, keep_adversarial=keep, sources=station.sources, progress=advance)
     with _guarded() as outcome:
         run_into(path, station.task(cell), station.inputs, plan, alone=True)
     return outcome

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from torch import nn
 
-from pyclever import BPDA, CleverWarning, MultiShield, audit, evaluate
+from pyclever import BPDA, Attack, CleverWarning, Defended, MultiShield, audit, evaluate
 from pyclever.evaluation.figures import interval, tally
 from toys import Wrapped, convnet, labelled, linear, quantised
 
@@ -298,3 +298,17 @@ def test_a_non_adaptive_attack_ignores_the_transform():
 def test_an_eps_in_pixel_levels_gets_a_warning():
     with pytest.warns(CleverWarning, match="Did you mean 8/255"):
         evaluate(larger, X, Y, eps=8, attack="fgsm")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize(
+    "defence", ["blur", "crop", "rotation", "flip", "jpeg", "bit-depth", "smoothing", "temporal-median", "shuffle"]
+)
+def test_video_attacks_and_defences_on_cuda(defence):
+    model, x = linear(3 * 4 * 8 * 8, 2).cuda(), torch.rand(6, 3, 4, 8, 8)
+    y = model(x.cuda()).argmax(1).cpu()
+    made = [Attack("universal", data=(x[3:], y[3:])), Attack("transfer", surrogate=model)]
+    defended, options = Defended(model, defence), {"steps": 10, "queries": 40, "eot": 2, "eight_bit": True}
+    for attack in ("noise", "nes", "square", "ssim", "flicker", "sparse-frames", *made):
+        assert evaluate(defended, x[:3], y[:3], eps=0.3, attack=attack, **options).judged.all()
+    assert evaluate(defended, x, y, eps=2, norm="flow", **options).attack_success_rate > 0

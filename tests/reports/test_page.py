@@ -61,7 +61,7 @@ def test_the_slider_caps_redraws_and_resets_and_the_table_sorts(browser, tmp_pat
     page.find_element("css selector", ".slider button").click()
     assert [column(page, i) for i in range(1, 6)] == measured
     assert "ypothetical" not in page.find_element("css selector", ".ranking").text
-    rings = page.execute_script("return document.querySelector('.cloud').data.slice(1).map(one => [one.name, one.x])")
+    rings = page.execute_script("return document.querySelector('.cloud').data.slice(2).map(one => [one.name, one.x])")
     assert rings == [["most accurate", [1]], ["most robust", [0.8]]]
     heads = page.find_elements("css selector", ".ranking th button")
     for place, order in ((2, "CBDA"), (2, "ADBC"), (1, "ABCD"), (4, "CABD"), (4, "BACD")):

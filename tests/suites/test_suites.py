@@ -236,7 +236,8 @@ def test_an_interrupted_suite_and_a_lone_shard_are_unfinished(suite, monkeypatch
 
 def test_ranks_share_the_work_and_one_may_fail_alone(suite):
     Path("home/suite.toml").write_text(HEAD + own("crash", "crash") + PGD)
-    command = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2 -m pyclever bench home/suite.toml --out out"
+    command = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
+    command += " -m pyclever bench home/suite.toml --out out"
     finished = subprocess.run([sys.executable, *command.split()], capture_output=True, text=True, timeout=300)
     assert finished.stdout.count("Wrote results.csv") == 1, finished.stderr
     rows = table("results.csv")

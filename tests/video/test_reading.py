@@ -106,12 +106,12 @@ def test_a_kinetics_table(tmp_path):
         'label,youtube_id,time_start,time_end,split\nrun,-abc,10,20,val\n"a, b",xyz,0,10,val\nrun,gone,5,15,val\n'
     )
     model = LoadedModel(VideoModel(pooled(nn.Conv3d(3, 3, 1))), class_names=("sit", "run", "a, b"))
-    with pytest.raises(ValueError, match="holds none of the clips .* give their folder as the root"):
+    with pytest.raises(ValueError, match=r"holds none of the clips .* give their folder as the root"):
         load_data(table, model)
     inputs = load_data(table, model, root=tmp_path / "val")
     assert inputs.ids == ["run/-abc_000010_000020.mp4", "xyz.mkv", "gone_000005_000015.mp4"]
     assert [(round(255 * x.min().item()), label) for x, label in map(inputs.item, (0, 1))] == [(0, 1), (7, 2)]
-    with pytest.raises(ValueError, match="gone_000005_000015.mp4 is missing"):
+    with pytest.raises(ValueError, match=r"gone_000005_000015\.mp4 is missing"):
         inputs.item(2)
 
 

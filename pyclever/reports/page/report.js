@@ -89,13 +89,15 @@ function drawScatter(place, models, measured, height) {
   const [wide, high] = [place.clientWidth - 75, height - 75];
   const pixels = ({ values, range }, i, length) => (length * (values[i] - range[0])) / (range[1] - range[0]);
   const labels = models.map((model, i) => ({ x: pixels(x, i, wide), y: pixels(y, i, high), text: clipped(model.name) }));
+  const at = { x: x.values, y: y.values, showlegend: false, cliponaxis: false };
   const points = {
-    x: x.values, y: y.values, error_x: x.bars, error_y: y.bars, mode: "markers+text", showlegend: false, cliponaxis: false,
-    text: labels.map(({ text }) => literal(text)), textposition: labelSides(labels, wide, high), textfont: { size: 10.5 },
+    ...at, error_x: x.bars, error_y: y.bars, mode: "markers", marker: { size: 8, color: models.map((model) => model.colour) },
     hovertext: models.map((model) => literal(model.name)), hovertemplate: "%{hovertext}: %{x:.2%}, %{y:.2%}<extra></extra>",
-    // A white rim keeps a leader's label off its ring.
-    marker: { color: models.map((model) => model.colour), size: models.map((model) => (model.colour === COLOURS.other ? 8 : 19)), opacity: 1,
-      line: { color: "#fff", width: models.map((model) => (model.colour === COLOURS.other ? 0 : 10)) } },
+  };
+  const names = {
+    ...at, mode: "markers+text", hoverinfo: "skip", textfont: { size: 10.5 },
+    text: labels.map(({ text }) => literal(text)), textposition: labelSides(labels, wide, high),
+    marker: { opacity: 0, size: models.map((model) => (model.colour === COLOURS.other ? 8 : 18)) }, // Clear of a leader's ring.
   };
   const ring = (name, rank, color, symbol, size) => {
     const first = models.filter((model) => model[rank] === 1);
@@ -103,7 +105,7 @@ function drawScatter(place, models, measured, height) {
       hoverinfo: "skip", marker: { color, symbol, size, line: { width: 2 } } };
   };
   const rings = [ring("most accurate", "clean_rank", COLOURS.clean, "square-open", 15), ring("most robust", "rank", COLOURS.robust, "circle-open", 17)];
-  return draw(place, [points, ...rings], {
+  return draw(place, [points, names, ...rings], {
     height,
     xaxis: { title: { text: "clean accuracy" }, tickformat: ".3~%", range: x.range, zeroline: false },
     yaxis: { title: { text: `${measured ? "" : "hypothetical "}robust accuracy` }, tickformat: ".3~%", range: y.range, zeroline: false },
@@ -117,11 +119,11 @@ function drawSlopes(place, models, measured, height) {
     const [leads, name] = [model.colour !== COLOURS.other, literal(clipped(model.name))];
     return {
       x: [0, 1], y: [byClean.indexOf(model), byRobust.indexOf(model)], mode: "lines+markers+text", hoverinfo: "skip", cliponaxis: false,
-      text: [`${name} ${model.clean_rank}`, `${model.rank} ${name}`], textposition: ["middle left", "middle right"], textfont: { size: 10.5 },
+      text: [`${name}  #${model.clean_rank}`, `#${model.rank}  ${name}`], textposition: ["middle left", "middle right"], textfont: { size: 10.5 },
       line: { color: leads ? model.colour : COLOURS.faint, width: leads ? 3 : 1 }, marker: { size: 5 },
     };
   });
-  const side = Math.min(0.42 * place.clientWidth, 30 + 6 * Math.max(...models.map((model) => clipped(model.name).length)));
+  const side = Math.min(0.42 * place.clientWidth, 45 + 6 * Math.max(...models.map((model) => clipped(model.name).length)));
   const fixed = { fixedrange: true, showgrid: false, zeroline: false };
   return draw(place, lines, {
     height, showlegend: false, margin: { l: side, r: side, t: 30, b: 45 },
