@@ -18,7 +18,7 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"pyclever: error: {message} (see {self.prog} --help)\n")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="pyclever", description="Measure how robust a PyTorch classifier is.")
     parser.add_argument("--version", action="version", version=f"pyclever {pyclever.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
@@ -30,9 +30,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         sub.add_argument("--json", action="store_true", help="print the result as JSON, and nothing else")
         sub.add_argument("--traceback", action="store_true", help="show where an error came from")
         sub.set_defaults(run=command.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal's encoding may lack a name's letters.
-    arguments = parser.parse_args(argv)
+    arguments = build_parser().parse_args(argv)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", CleverWarning)
