@@ -20,6 +20,13 @@ def layout_of(shape: Sequence[int], named: str | None = None) -> str | None:
     return fitting[0] if len(fitting) == 1 else None
 
 
+def agreed_layout(named: str | None, known: str | None) -> str | None:
+    """The user's word, where the model may have one too."""
+    if named is not None and one_of("layout", named, LAYOUTS) != (known or named):
+        raise ValueError(f"layout is {named}, but this model takes {known}")
+    return named or known
+
+
 def time_axis(shape: Sequence[int], named: str | None, purpose: str) -> int:
     """Within one input."""
     if (layout := layout_of(shape, named)) is None:
@@ -28,6 +35,21 @@ def time_axis(shape: Sequence[int], named: str | None, purpose: str) -> int:
             f"{purpose} is for videos, and finds no time axis in an input of shape {tuple(shape)}.{remedy}"
         )
     return layout.index("T")
+
+
+def has_channels_last(shape: Sequence[int]) -> bool:
+    """Whether one input looks like (..., height, width, channels)."""
+    return len(shape) >= 3 and shape[-1] in (*CHANNELS, 4) and min(shape[-3:-1]) > 4
+
+
+def require_sides_last(shape: Sequence[int], purpose: str) -> None:
+    if len(shape) < 2:
+        raise ValueError(f"{purpose} is for images or videos, but one input has the shape {tuple(shape)}")
+    if has_channels_last(shape):
+        raise ValueError(
+            f"{purpose} takes the last two axes for height and width, but the shape {tuple(shape)} seems to end in "
+            "channels: put those first, and move them back inside the model"
+        )
 
 
 def as_frames(x: Tensor, layout: str | None) -> Tensor:

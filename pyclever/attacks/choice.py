@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +23,12 @@ def _pair(name: str, value: Any) -> tuple[Tensor, Tensor]:
     return x, as_labels(value[1], len(x))
 
 
+def _single(name: str, value: Any) -> Tensor:
+    if not isinstance(value, Tensor | np.ndarray):
+        raise TypeError(f"{name} must be a tensor or an array shaped like one input, got {value!r:.80}")
+    return as_batch(value[None])[0]
+
+
 def _model(name: str, value: Any) -> Any:
     if not callable(value) or isinstance(value, type):
         raise TypeError(f"{name} must be an nn.Module or a function from a batch to logits, got {value!r:.80}")
@@ -34,7 +41,7 @@ OPTIONS: dict[str, dict[str, tuple[Any, Callable[[str, Any], Any]]]] = {  # Each
     "stadv": {"smoothness": (SMOOTHNESS, budget)},
     "flicker": {"smoothing": (1.0, budget)},
     "sparse-frames": {"frames": (None, _count)},
-    "universal": {"data": (None, _pair), "perturbation": (None, lambda _, value: as_batch(value[None])[0])},
+    "universal": {"data": (None, _pair), "perturbation": (None, _single)},
     "transfer": {"surrogate": (None, _model)},
 }
 

@@ -60,6 +60,10 @@ class BuiltIn:
     def random(self) -> bool:
         return self.name in ("crop", "rotation", "smoothing", "shuffle") or self.options.get("probability", 1) < 1
 
+    @property
+    def codes(self) -> bool:
+        return self.name in ("jpeg", "bit-depth")
+
     def __call__(self, x: Tensor) -> Tensor:
         if self.name in _SPATIAL:
             return _SPATIAL[self.name](x, **self.options)

@@ -1,16 +1,17 @@
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from pyclever.adapter.layouts import LAYOUTS
+from pyclever.adapter.layouts import agreed_layout
 from pyclever.adapter.model import Model
 from pyclever.adapter.outputs import find_logits, with_two_classes
 from pyclever.adapter.video import VideoModel
-from pyclever.arguments import finite_number, one_of, with_options
+from pyclever.arguments import finite_number, with_options
 from pyclever.defences.catalogue import BuiltIn
 from pyclever.defences.own import Own
 from pyclever.shield.base import Shield
@@ -64,7 +65,7 @@ class Defended(nn.Module):
             raise ValueError(f"bounds must be two numbers, the lower first, got {bounds!r}")
         self.model = model
         video = self._bare if isinstance(self._bare, VideoModel) else None
-        self._layout = "CTHW" if video else layout and one_of("layout", layout, LAYOUTS)
+        self._layout = agreed_layout(layout, known_layout(model))
         self._step: BuiltIn | Own = (
             Own(defence, options)
             if callable(defence)
@@ -74,7 +75,7 @@ class Defended(nn.Module):
     def forward(self, x: Tensor) -> Any:
         """The model's output. With "smoothing", the logarithm of each class's share of the votes."""
         if (votes := self._votes()) is None:
-            return self.model(self._step(x))
+            return self._bare(self._apply_all(x))
         with torch.no_grad():
             draws = torch.stack(
                 [with_two_classes(find_logits(self._bare(self._apply_all(x)), len(x))) for _ in range(votes)]
@@ -92,8 +93,14 @@ class Defended(nn.Module):
     def _steps(self) -> list[BuiltIn | Own]:
         return [self._step, *(self.model._steps() if isinstance(self.model, Defended) else [])]
 
-    def _apply_all(self, x: Tensor) -> Tensor:
+    def _apply_all(self, x: Tensor, layout: str | None = None) -> Tensor:
+        noisy = False
         for step in self._steps():
+            if isinstance(step, BuiltIn):
+                step = replace(step, layout=step.layout or layout or self._layout)
+                if noisy and step.codes and step.bounds:  # Noise leaves the bounds, and a codec cannot follow it.
+                    x = x.clamp(*step.bounds)
+                noisy |= step.name == "smoothing"
             x = step(x)
         return x
 
@@ -106,13 +113,18 @@ class Defended(nn.Module):
 
     def _before(self, model: Model, x: Tensor) -> Model:
         """An adapted model behind these steps, which are tried on the first input. Their randomness is declared."""
+        defence = partial(self._apply_all, layout=model.layout)
         with torch.no_grad():
-            self._apply_all(model.transformed(model.take(x[:1])))
+            defence(model.transformed(model.take(x[:1])))
         random = any(step.random for step in self._steps())
         return replace(
             model,
-            defence=self._apply_all,
+            defence=defence,
             random=model.random or random,
             votes=self._votes() or model.votes,
             draws_by_row=random and not model.random and all(isinstance(one, BuiltIn) for one in self._steps()),
         )
+
+
+def known_layout(model: object) -> str | None:
+    return model._layout if isinstance(model, Defended) else "CTHW" if isinstance(model, VideoModel) else None

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, conv2d, grid_sample, pad
 
+from pyclever.adapter.layouts import require_sides_last
+
 
 def blur(x: Tensor, sigma: float) -> Tensor:
     reach = math.ceil(3 * sigma)
@@ -35,8 +37,7 @@ def flip(x: Tensor, probability: float) -> Tensor:
 
 
 def _planes(x: Tensor) -> Tensor:
-    if x.ndim < 3:
-        raise ValueError(f"this defence is for images or videos, but one input has the shape {tuple(x.shape[1:])}")
+    require_sides_last(x.shape[1:], "this defence")
     return x.reshape(len(x), -1, *x.shape[-2:])
 
 

@@ -8,14 +8,14 @@ import numpy as np
 from torch import Tensor
 
 from pyclever.adapter.inputs import as_batch, as_labels
-from pyclever.adapter.layouts import layout_of
+from pyclever.adapter.layouts import agreed_layout, layout_of
 from pyclever.adapter.model import Model
 from pyclever.adapter.session import PRECISIONS, adapted
 from pyclever.adapter.state import borrowed
 from pyclever.arguments import budget, flag, one_of, whole_number
 from pyclever.attacks.catalogue import Effort
 from pyclever.attacks.choice import Attack
-from pyclever.defences.defended import Defended
+from pyclever.defences.defended import Defended, known_layout
 from pyclever.errors import name_of
 from pyclever.evaluation.adaptive import Shielded
 from pyclever.evaluation.campaign import campaign, warn_of
@@ -122,7 +122,7 @@ def evaluate(
     if options.eight_bit and not all(side.isfinite().all() for side in box.sides):
         raise ValueError("eight_bit needs finite bounds, between which it puts 256 levels")
     defended = model if isinstance(model, Defended) else None
-    layout = layout_of(x.shape[1:], layout or (None if defended is None else defended._layout))
+    layout = layout_of(x.shape[1:], agreed_layout(layout, known_layout(model)))
     # A model without a defence has nothing to hide from the attack.
     adaptive = flag("adaptive", adaptive) or (transform is None and not isinstance(model, Shield | Defended))
 
@@ -152,7 +152,11 @@ def evaluate(
             stages = partial(_stages, net, bare, adaptive, spelt_out(attacks, norm, bare))
 
         def stand_in(surrogate: Any) -> Model:
-            found = stack.enter_context(adapt(surrogate, transform=transform if adaptive else None))
+            try:
+                found = stack.enter_context(adapt(surrogate, transform=transform if adaptive else None))
+            except Exception as error:
+                error.add_note("This is the surrogate, which must take the inputs of the model that is attacked.")
+                raise
             return guarded(found) if adaptive else found
 
         ready = [prepared(one, attacked, x, options, stand_in) for one in spelt_out(attacks, norm, attacked)]

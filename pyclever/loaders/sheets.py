@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pyclever.errors import first_line
+from pyclever.errors import first_line, warn
 
 _MOST_BYTES = 2**30
 _FILE = re.compile(r"\.[A-Za-z]{3,4}$")
@@ -22,7 +22,8 @@ class Sheet:
     delimiter: str
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, *, legacy: bool = False) -> str:
+    """With `legacy`, what is not Unicode is read as Excel saves it in the West, with a warning."""
     if not path.is_file():
         raise FileNotFoundError(f"the file {path} does not exist")
     if path.stat().st_size > _MOST_BYTES:
@@ -31,15 +32,18 @@ def read_text(path: Path) -> str:
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ValueError(f"cannot read {path} ({first_line(error)}): save it as UTF-8") from error
+        if not legacy:
+            raise ValueError(f"cannot read {path} ({first_line(error)}): save it as UTF-8") from error
+        warn(f"{path} is not UTF-8, and is read as Windows-1252. If names look wrong, save it as UTF-8.")
+        text = data.decode("cp1252", "replace")
     if "\0" in text:
         raise ValueError(f"{path} is not text: save it as UTF-8")
     return text
 
 
-def read_sheet(path: Path) -> Sheet:
+def read_sheet(path: Path, *, legacy: bool = False) -> Sheet:
     """Empty rows and columns are dropped, and so are titles: rows above the header that fill fewer cells."""
-    text = read_text(path)
+    text = read_text(path, legacy=legacy)
     try:
         delimiter = max(";\t,", key=lambda mark: _evenness(_cells(text[:1_000_000], mark)))
         rows = _cells(text, delimiter)

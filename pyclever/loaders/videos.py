@@ -19,17 +19,16 @@ from pyclever.loaders.labels import UnmatchedNamesError, class_indices, in_order
 from pyclever.loaders.loaded import LoadedModel
 
 SUFFIXES = {".3gp", ".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv"}
-_TRIED = 8  # Videos, for one that can be read.
 
 
 def video_inputs(
     root: Path, ids: Sequence[str], classes: Sequence[str | None], names: Sequence[str], model: LoadedModel
 ) -> Inputs:
+    def clip(i: int, viewer: VideoModel) -> Tensor:
+        return read_clip(root / ids[i], viewer, model.size, grey=model.channels == 1)
+
     def first_readable(viewer: VideoModel) -> Tensor:
-        for name in ids[: _TRIED - 1]:
-            with suppress(ValueError):
-                return read_clip(root / name, viewer, model.size, grey=model.channels == 1)
-        return read_clip(root / ids[:_TRIED][-1], viewer, model.size, grey=model.channels == 1)
+        return _first_readable(lambda i: clip(i, viewer), len(ids))
 
     viewer, rule = _viewer(model, first_readable, None), "no labels"
     indices: dict[str, int] = {}
@@ -41,7 +40,7 @@ def video_inputs(
             warn(f"The videos are read without labels, so they can be scored but not attacked: {error}")
 
     def item(i: int) -> Item:
-        return read_clip(root / ids[i], viewer, model.size, grey=model.channels == 1), indices.get(classes[i] or "")
+        return clip(i, viewer), indices.get(classes[i] or "")
 
     description = f"videos in [0, 1], {rule}"
     return Inputs(ids, item, description, True, in_order(indices) or tuple(names), lambda i: root / ids[i], viewer)
@@ -49,18 +48,22 @@ def video_inputs(
 
 def with_viewer(inputs: Inputs, model: LoadedModel) -> Inputs:
     """Stored videos, as CTHW and sampled as the model wants them. A model that takes them as they are gets them so."""
-    single = cache(lambda: inputs.item(0)[0])
+    single = cache(lambda: _first_readable(lambda i: inputs.item(i)[0], len(inputs.ids)))
     try:
         shape = single().shape
     except Exception:  # The run reports it.
         return inputs
     asked = bool(model.filming or model.size or isinstance(model.model, VideoModel))
-    if len(shape) != 4 or not (stored := layout_of(shape) or ("CTHW" if asked or model.crop else None)):
+    if len(shape) != 4 or not (layout_of(shape) or asked or model.crop):
         if asked:
             raise ValueError(f"the model or its options are for videos, but one input has the shape {tuple(shape)}")
         return inputs
     if not asked and not model.crop and model.count_classes(single) is not None:
         return inputs
+    stored = layout_of(shape) or model.filming.get("layout")
+    if stored not in LAYOUTS:
+        stored = "CTHW"
+        warn(f"The shape {tuple(shape)} does not tell frames from channels, and is read as CTHW.")
 
     def shaped(x: Tensor, viewer: VideoModel) -> Tensor:
         x = x.transpose(0, 1) if stored == "TCHW" else x
@@ -81,6 +84,13 @@ def frame_averaged(aligner: Callable[[Tensor], Tensor], inputs: Inputs) -> Calla
     """An image-text model for these inputs."""
     videos = inputs.viewer is not None and not isinstance(aligner, VideoModel)
     return VideoModel(aligner, layout="CHW") if videos else aligner
+
+
+def _first_readable(read: Callable[[int], Tensor], count: int) -> Tensor:
+    for i in range(count - 1):
+        with suppress(Exception):  # The run reports it.
+            return read(i)
+    return read(count - 1)
 
 
 def _viewer(model: LoadedModel, sample: Callable[[VideoModel], Tensor], stored: str | None) -> VideoModel:

@@ -14,13 +14,15 @@ from pyclever.reports.ranking import Entry, ranking_section
 
 _HEADS = {  # In letters alone, and with "accuracy" cut to "acc".
     "model": ("model", "name", "modelname", "method", "network", "architecture", "classifier"),
-    "clean_accuracy": ("cleanacc", "clean", "acc", "standardacc", "naturalacc"),
+    "clean_accuracy": ("cleanacc", "clean", "acc", "accclean", "standardacc", "naturalacc"),
     "attack_success_rate": ("attacksuccessrate", "asr", "attacksuccess", "successrate", "meanasr"),
-    "robust_accuracy": ("robustacc", "robust", "adversarialacc", "advacc"),
+    "robust_accuracy": ("robustacc", "robust", "accrobust", "adversarialacc", "accadversarial", "advacc", "accadv"),
     "clever": ("clever", "cleverscore"),
 }
 _ABSENT = ("", "-", "–", "—", "n/a", "na", "nan", "#n/a", "none", "null")
-_TOTALS = ("total", "totals", "sum", "mean", "average")
+_TOTALS = re.compile(r"(grand )?(totals?|sum|mean|median|average|avg\.?|overall)\s*(\(.*\))?:?", re.IGNORECASE)
+_OTHER_FIGURE = re.compile("err|drop|loss|rank|std")
+_COARSEST = 0.005  # Whole percent. A column of 0 and 1 shows no digits, but was hardly rounded to those.
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,9 @@ class _Column:
 
 
 def published_section(path: Path, title: str | None) -> Section:
-    sheet = read_sheet(path)
+    sheet = read_sheet(path, legacy=True)
     places = _places(sheet, path)
-    rows = [(line, cells) for line, cells in sheet.rows if cells[places["model"]].lower().rstrip(":") not in _TOTALS]
+    rows = [(line, cells) for line, cells in sheet.rows if not _TOTALS.fullmatch(cells[places["model"]])]
     names = [cells[places["model"]] for _, cells in rows]
     if not names or "" in names:
         where = f"line {rows[names.index('')][0]} of " if names else ""
@@ -49,8 +51,12 @@ def published_section(path: Path, title: str | None) -> Section:
         for (line, _), value in zip(rows, columns[name].values, strict=True):
             if value < 0 or value > scales[name]:
                 raise ValueError(f"line {line} of {path} has {value:g} for {name}, which must be from 0 to 100%")
+    bare = [columns[name].values for name in scales if scales[name] == 100 and not columns[name].percent]
+    for (line, _), *values in zip(rows, *bare, strict=True) if len(bare) == len(scales) else ():
+        if values[0] > 0 and not any(value > 1 for value in values):
+            raise ValueError(f"line {line} of {path} seems to be in fractions, among percentages: use one unit")
     clever = columns["clever"].values if "clever" in columns else [math.nan] * len(rows)
-    roundings = [columns[name].rounding / scales[name] if name in scales else 0.0 for name in SHARES]
+    roundings = [min(columns[name].rounding / scales[name], _COARSEST) if name in scales else 0.0 for name in SHARES]
     entries = [
         _entry(
             name,
@@ -72,8 +78,7 @@ def published_section(path: Path, title: str | None) -> Section:
 
 
 def _places(sheet: Sheet, path: Path) -> dict[str, int]:
-    heads = [re.sub("accuracy", "acc", re.sub(r"\(.*?\)|percent|[^a-z]", "", head)) for head in sheet.header]
-    places = {}
+    heads, places = [_plain(head) for head in sheet.header], {}
     for name, spellings in _HEADS.items():
         found = [i for i, head in enumerate(heads) if head in spellings]
         if len(found) > 1:
@@ -86,6 +91,15 @@ def _places(sheet: Sheet, path: Path) -> dict[str, int]:
             f"{', '.join(sheet.header[:12])}. For a suite or a run, give its folder."
         )
     return places
+
+
+def _plain(head: str) -> str:
+    """Without its brackets, unless they could make it another figure, as in "Clean (error)" or "Acc (PGD)"."""
+    whole, bare = (
+        re.sub("percent|top.?1|[^a-z]", "", text).replace("accuracy", "acc")
+        for text in (head, re.sub(r"\(.*?\)", "", head))
+    )
+    return whole if bare == "acc" or _OTHER_FIGURE.search(whole) else bare
 
 
 def _columns(sheet: Sheet, places: dict[str, int], path: Path) -> dict[str, _Column]:

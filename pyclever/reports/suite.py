@@ -46,11 +46,10 @@ def suite_sections(ledger: Ledger, title: str | None) -> list[Section]:
         name = f"{stated['norm']} eps {stated['eps']}" + ("" if threat[2] is None else f", target {threat[2]}")
         cells = [one for one in ledger.cells if tuple(one.names[key] for key in THREAT) == threat]
         beside = {**stated, **settings, "attacks": ", ".join(_with_effort(cells))}
-        direct = ", ".join(_with_effort([one for one in cells if one.names["mode"] == UNDEFENDED]))
-        bare = [_entry(one) for one in found if one.names["mode"] == UNDEFENDED]
-        sections.append(
-            ranking_section(f"Worst case at {name}", bare, {**beside, "attacks": direct, "defence": "none"})
-        )
+        bare = [one for one in found if one.names["mode"] == UNDEFENDED]
+        direct = [one for one in cells if one.names["mode"] == UNDEFENDED]
+        sections.append(_ranking(f"Worst case at {name}", bare, direct, beside))
+        beside |= _defence_settings(cells)
         blocks = [*_defences(found, beside), *_cells(cells, beside), *_examples(cells, beside)]
         sections.append(
             Section(f"Defences and attacks at {name}" if len(bare) < len(found) else f"Attacks at {name}", blocks)
@@ -83,11 +82,36 @@ def _with_effort(cells: Sequence[StoredCell]) -> list[str]:
     return list(dict.fromkeys(f"{one.names['attack']} ({one.names['effort']})".removesuffix(" ()") for one in cells))
 
 
-def _entry(one: Standing) -> Entry:
+def _ranking(title: str, found: Sequence[Standing], cells: Sequence[StoredCell], settings: Settings) -> Section:
+    settings = {**settings, "attacks": ", ".join(_with_effort(cells)), "defence": "none"}
+    for scored in [one.scored.manifest["settings"] for one in found if one.scored and one.scored.manifest][:1]:
+        settings["CLEVER"] = (
+            f"{scored['batches']} × {scored['samples']} points, radius {worded('radius', scored['radius'])}"
+        )
+    alarms = []
+    if all(one.names["baseline"] for one in cells):
+        alarms.append("Only noise was tried under this threat model, so these figures say nothing of robustness.")
+    shapes = {worded("input_shape", one.manifest["settings"]["input_shape"]) for one in cells if one.manifest}
+    if len(shapes) > 1:
+        settings["input shapes"] = ", ".join(sorted(shapes))
+        if settings["norm"] != worded("norm", "inf"):
+            alarms.append("The models' inputs differ in shape, so the same eps is not the same threat to each.")
+    inputs = frozenset().union(*(one.inputs for one in found))
+    return ranking_section(title, [_entry(one, inputs) for one in found], settings, alarms)
+
+
+def _defence_settings(cells: Sequence[StoredCell]) -> dict[str, str]:
+    defended = (one for one in cells if one.names["mode"] != UNDEFENDED)
+    return {f"defence {one.names['defence']}": one.manifest["settings"]["defence"] for one in defended if one.manifest}
+
+
+def _entry(one: Standing, inputs: frozenset[str]) -> Entry:
     means = (share_cell(math.nan if value is None else value, digits=1) for value in one.means.values())
     name, more = one.names["model"], dict(zip(("mean ASR", "mean robust"), means, strict=True))
     entry = Entry(name, math.nan, math.nan, math.nan) if one.worst is None else Entry.of(name, one.worst)
     clever, state = one.clever.value if one.clever else math.nan, "" if one.status == OK else one.status
+    if not state and (lacking := len(inputs - one.inputs)):
+        state = f"errors on {lacking} inputs that other models have"
     return replace(entry, clever=clever, state=state, withstood=one.withstood, more=more)
 
 

@@ -55,7 +55,15 @@ class Standing:
     worst: Figures | None
     withstood: dict[str, bool]
     means: dict[str, float | None]
-    clever: Estimate | None
+    inputs: frozenset[str]
+    errors: int
+    scored: StoredCell | None
+
+    @property
+    def clever(self) -> Estimate | None:
+        if self.scored is None or self.scored.status != OK:
+            return None
+        return median_of([row["score"] for row in self.scored.rows if row["correct"] and not math.isnan(row["score"])])
 
     def row(self) -> Row:
         """A line of summary.csv."""
@@ -64,9 +72,12 @@ class Standing:
             **self.names,
             "status": self.status,
             "attacks": " + ".join(self.attacks),
+            "inputs": len(self.inputs),
+            "errors": self.errors,
             **_shares(self.worst),
             **self.means,
             **clever,
+            "clever_status": self.scored and self.scored.status,
         }
 
 
@@ -93,14 +104,10 @@ def standings(ledger: Ledger) -> list[Standing]:
         scored = scores.get((model, threat[0])) if mode == UNDEFENDED and threat[2] is None else None
         names = dict(zip(keys, (model, defence, mode, *threat), strict=True))
         attacks = [one.names["attack"] for one in own]
-        found.append(Standing(names, status, attacks, worst, withstood(rows, outcomes), means, median_clever(scored)))
+        inputs = frozenset(row["id"] for row in rows)
+        errors = len({row["id"] for one in cells for row in one.errors} - inputs)
+        found.append(Standing(names, status, attacks, worst, withstood(rows, outcomes), means, inputs, errors, scored))
     return found
-
-
-def median_clever(cell: StoredCell | None) -> Estimate | None:
-    if cell is None or cell.status != OK:
-        return None
-    return median_of([row["score"] for row in cell.rows if row["correct"] and not math.isnan(row["score"])])
 
 
 def _shares(figures: Figures | None) -> Row:

@@ -14,7 +14,7 @@ from torch import Tensor
 from pyclever.adapter.layouts import layout_of
 from pyclever.arguments import with_options
 from pyclever.attacks.choice import Attack
-from pyclever.defences.defended import Defended
+from pyclever.defences.defended import Defended, known_layout
 from pyclever.errors import naming_inputs
 from pyclever.evaluation.api import evaluate
 from pyclever.evaluation.figures import LEVEL, SHARES, shown
@@ -42,10 +42,7 @@ class Attacking(Task):
 
     def __init__(self, model: Any, options: Mapping[str, Any], metrics: Collection[str] = _OFFLINE) -> None:
         super().__init__(model, options)
-        self.metrics, self._layout = (
-            metrics,
-            options.get("layout") or (model._layout if isinstance(model, Defended) else None),
-        )
+        self.metrics, self._layout = metrics, options.get("layout") or known_layout(model)
         listed = self.options.get("attack", "auto")
         self._attacks = list(listed) if isinstance(listed, list | tuple) else [listed]
         self.settings["defence"] = None

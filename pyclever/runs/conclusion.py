@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pyclever.errors import naming_inputs, printable, warn
 from pyclever.loaders.inputs import Inputs
 from pyclever.runs.files import Row, replacing, write_csv, write_json
-from pyclever.runs.folder import ERROR, RESULTS, STATISTICS, SUMMARY, Folder
+from pyclever.runs.folder import ERROR, RESULTS, RETRIED, STATISTICS, SUMMARY, Folder
 from pyclever.runs.task import Summary, Task
 from pyclever.runs.thumbnails import write_thumbnails
 
@@ -13,13 +13,15 @@ _FEWEST_FOR_CHANCE = 20
 
 
 def header_of(task: Task) -> list[str]:
-    return ["id", "label", *task.COLUMNS, "correct", "error"]
+    return ["id", "label", *task.COLUMNS, "correct", "error", *(["clip"] if task.settings.get("eight_bit") else [])]
 
 
-def write_results(folder: Folder, task: Task, inputs: Inputs, *, errors: bool = True) -> list[Row]:
+def write_results(folder: Folder, task: Task, inputs: Inputs, *, retried: bool = True) -> list[Row]:
     """The records in the data's order. The error of an input that has left the data leaves with it."""
     records = folder.records()
-    rows = [records[name] for name in inputs.ids if name in records and (errors or records[name]["status"] != ERROR)]
+    rows = [
+        records[name] for name in inputs.ids if name in records and (retried or records[name]["status"] not in RETRIED)
+    ]
     write_csv(folder.path / RESULTS, header_of(task), rows)
     return rows
 

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pyclever.adapter.layouts import CHANNELS, as_frames
+from pyclever.adapter.layouts import CHANNELS, as_frames, has_channels_last
 from pyclever.errors import first_line, warn
 from pyclever.metrics import learned, vmaf
 from pyclever.metrics.similarity import psnr, ssim, ssim_window
@@ -46,6 +46,8 @@ def _applicable(shape: torch.Size, box: Bounds, layout: str | None) -> Iterator[
     if not all(side.isfinite().all() for side in box.sides):
         return
     yield "psnr", partial(in_unit_range, psnr, False)
+    if has_channels_last(shape):
+        return
     if len(shape) > 1 and ssim_window(shape):
         yield "ssim", partial(in_unit_range, ssim, False)
     if (layout or len(shape) == 3) and shape[(layout or "C").index("C")] in CHANNELS:
@@ -56,8 +58,9 @@ def _applicable(shape: torch.Size, box: Bounds, layout: str | None) -> Iterator[
 
 
 def mean_of(rows: Collection[Row], name: str) -> float | str | None:
-    """Over the rows that have the metric. None if none has."""
-    values = [row["distortion"][name] for row in rows if name in row.get("distortion", {})]
-    if FAILED in values or None in values:
-        return FAILED
-    return sum(map(float, values)) / len(values) if values else None
+    """Over the rows with an example. None if none has the metric, and FAILED unless all have."""
+    found = [row["distortion"] for row in rows if row.get("distortion")]
+    if not any(name in one for one in found):
+        return None
+    values = [one.get(name) for one in found]
+    return FAILED if FAILED in values or None in values else sum(map(float, values)) / len(values)

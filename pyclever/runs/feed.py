@@ -30,9 +30,8 @@ def read(inputs: Inputs, index: int, shape: torch.Size | None = None) -> Read:
     try:
         x, label = item = inputs.item(index)
         if shape is not None and x.shape != shape:
-            raise ValueError(
-                f"its shape is {tuple(x.shape)} and the first input's is {tuple(shape)}: give all one size"
-            )
+            remedy = "give all one size" + (", as --size does" if inputs.viewer is not None else "")
+            raise ValueError(f"its shape is {tuple(x.shape)} and the first input's is {tuple(shape)}: {remedy}")
         if not np.isfinite(x.numpy()).all():
             raise ValueError("it holds NaN or infinite values")
         return Read(index, x, label, inputs.fingerprint(index, item))

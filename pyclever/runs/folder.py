@@ -18,6 +18,7 @@ CURVE, RISK, THUMBNAILS = "curve.csv", "risk_coverage.csv", "thumbnails.npz"
 UNIVERSAL = "universal.npy"
 CONCLUSIONS = (STATISTICS, SUMMARY, CURVE, RISK, THUMBNAILS)  # They exist only while the run is complete.
 ERROR = "error"
+RETRIED = (ERROR, "attack_failed")  # The statuses of inputs that are measured again when a run goes on.
 NUMBERS = (
     "score",
     "low",
@@ -85,10 +86,11 @@ class Folder:
                             ) from error
 
     def records(self, *, maxima: bool = False) -> dict[str, Row]:
-        """By id. The first measurement of an input stands, and replaces any error."""
+        """By id. The first measurement of an input stands. One that is RETRIED gives way, but not to an error."""
         found: dict[str, Row] = {}
         for line in self.lines():
-            if "id" in line and found.get(line["id"], {"status": ERROR})["status"] == ERROR:
+            before = found[line["id"]]["status"] if line.get("id") in found else ERROR
+            if "id" in line and (before == ERROR or (before in RETRIED and line["status"] != ERROR)):
                 found[line["id"]] = {
                     key: number(cell) if key in NUMBERS else cell
                     for key, cell in line.items()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pyclever.runs.files import Row, write_json
+from pyclever.runs.files import Row, to_json, write_json
 from pyclever.runs.folder import ERROR, MANIFEST, RESULTS, Folder
 
 FORMAT = 1
@@ -67,8 +67,17 @@ def write_ledger(
         taken = [path / name for name in (MANIFEST, RESULTS, SUMMARY, REPORT) if (path / name).exists()]
         if stored is None and taken and not (path / CELLS).is_dir():
             raise FileExistsError(f"{taken[0]} exists, and is no part of a suite: choose another folder")
+        listed = json.loads(to_json({"settings": settings, "cells": cells}))
+        if stored and any(stored[key] != listed[key] for key in listed):
+            withdraw(path)
         ids = (stored["ids"] if stored else []) if ids is None else ids
         write_json(path / LEDGER, {"format": FORMAT, "title": title, "settings": settings, "cells": cells, "ids": ids})
+
+
+def withdraw(path: Path) -> None:
+    """The tables and the report, so that an interruption does not leave those of an earlier suite."""
+    for name in (RESULTS, SUMMARY, REPORT):
+        (path / name).unlink(missing_ok=True)
 
 
 def leave_note(cell: Path, shard: tuple[int, int], failure: str | None, warnings: Sequence[str]) -> None:

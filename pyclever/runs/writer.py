@@ -18,7 +18,7 @@ from pyclever.runs.conclusion import header_of, write_results
 from pyclever.runs.examples import save_block, save_clip
 from pyclever.runs.feed import Read, stream
 from pyclever.runs.files import Row, rows_from, write_csv, write_json
-from pyclever.runs.folder import ERROR, FORMAT, MANIFEST, NUMBERS, RESULTS, Folder
+from pyclever.runs.folder import ERROR, FORMAT, MANIFEST, NUMBERS, RESULTS, RETRIED, Folder
 from pyclever.runs.identity import OtherRunError, portrait, require_same, versions
 from pyclever.runs.plan import Plan
 from pyclever.runs.ranks import Share
@@ -112,7 +112,7 @@ class Writer:
         measured = [i for i, name in enumerate(ids) if name in done]
         unasked = sorted(set(measured) - set(chosen))[self.share.index :: self.share.count]
         self._require_same_inputs(done, {*measured[:_SPOT_CHECKS], *unasked, *(i for i in mine if ids[i] in done)})
-        return [i for i in mine if ids[i] not in done]
+        return [i for i in mine if ids[i] not in done or done[ids[i]]["status"] in RETRIED]
 
     def check_other_shards(self, chosen: Sequence[int]) -> None:
         """They may have run at other times, on other data, so the shard that completes the run looks at all inputs."""
@@ -141,7 +141,7 @@ class Writer:
                 notes, rows = self._measured(block, advance)
                 with self.folder.turn():
                     if not started:
-                        write_results(self.folder, self.task, self.inputs, errors=False)
+                        write_results(self.folder, self.task, self.inputs, retried=False)
                         started = True
                     self.folder.append(self.name, [*notes, *rows])
                     write_csv(self.folder.path / RESULTS, header_of(self.task), rows, append=True)

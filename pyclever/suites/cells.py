@@ -59,6 +59,9 @@ def _attack_cell(suite: Suite, model: ModelEntry, defence: DefenceEntry | None, 
         model.written,
         defence and defence.written,
         attack.written,
+        suite.metrics,
+        # What is left to fit on depends on the subset.
+        suite.subset if attack.attack == "universal" and "data" not in attack.options else None,
     ]
     names |= {"folder": _folder(names, written), **{key: attack.arguments.get(key) for key in _THREAT}}
     own = not isinstance(attack.attack, str)

@@ -19,6 +19,7 @@ from pyclever.suites import entries
 from pyclever.suites.entries import AttackEntry, DefenceEntry, ModelEntry
 from pyclever.suites.tables import Table
 from pyclever.threat.bounds import Bounds
+from pyclever.threat.flows import FLOW
 
 _TABLES = ("data", "defaults", "clever", "models", "attacks", "defences")
 _SUBSET = ("limit", "sample")
@@ -37,7 +38,7 @@ class Suite:
     common: Mapping[str, Any]  # Arguments of both evaluate() and clever().
     eight_bit: bool
     keep_adversarial: bool
-    metrics: Sequence[str]
+    metrics: Sequence[str] | None  # None for all.
     written: Mapping[str, Any]  # What all cells depend on. A subset may grow without making them new.
 
 
@@ -71,15 +72,26 @@ def read_suite(path: Path) -> Suite:
             "precision": one_of("precision", values.get("precision", "auto"), PRECISIONS),
             "chunk": whole_number("chunk", values["chunk"], least=1) if "chunk" in values else None,
         }
-        if not isinstance(listed := values.get("metrics", [*METRICS]), list):
+        if not isinstance(listed := values.get("metrics", []), list):
             raise TypeError(f"metrics must be a list, got {listed!r}")
-        metrics = [one_of("each of metrics", one, METRICS) for one in listed]
+        metrics = sorted({one_of("each of metrics", one, METRICS) for one in listed}) if "metrics" in values else None
         eight_bit, keep = (flag(key, values.get(key, False)) for key in ("eight_bit", "keep_adversarial"))
         written = {key: value for key, value in data.values.items() if key not in _SUBSET}
         written |= {"sampled": "sample" in subset, "seed": common["seed"], "precision": common["precision"]}
         title = top.text("title", path.stem)
         return Suite(
-            title, source, subset, models, attacks, defences, _clever(top), common, eight_bit, keep, metrics, written
+            title,
+            source,
+            subset,
+            models,
+            attacks,
+            defences,
+            _clever(top, attacks),
+            common,
+            eight_bit,
+            keep,
+            metrics,
+            written,
         )
 
 
@@ -96,7 +108,7 @@ def _subset_and_bounds(data: Table) -> tuple[dict[str, int], tuple[float, float]
         return subset, (float(bounds[0]), float(bounds[1]))
 
 
-def _clever(top: Table) -> dict[str, Any] | None:
+def _clever(top: Table, attacks: Sequence[AttackEntry]) -> dict[str, Any] | None:
     if isinstance(switch := top.values.get("clever"), bool):
         return {} if switch else None
     with (table := top.table("clever")).blamed():
@@ -106,6 +118,8 @@ def _clever(top: Table) -> dict[str, Any] | None:
             whole_number(key, found.get(key, least), least=least)
         if found.get("radius", "auto") != "auto":
             found["radius"] = positive_number("radius", budget("radius", found["radius"]))
+            if len({one.arguments["norm"] for one in attacks} - {FLOW}) > 1:
+                raise ValueError("the attacks have several norms, and one radius cannot suit them all: leave it out")
         return found
 
 

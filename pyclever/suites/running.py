@@ -40,6 +40,7 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
     settings |= {"eight_bit": suite.eight_bit}
     ledger.write_ledger(out, suite.title, settings, listed, None)
     if plan.overwrite and share.leads:
+        ledger.withdraw(out)
         for names in listed:
             ledger.clear(out / ledger.CELLS / names["folder"])
     share.meet()

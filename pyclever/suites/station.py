@@ -11,6 +11,7 @@ from pyclever.defences.defended import Defended
 from pyclever.loaders.inputs import Inputs, Item
 from pyclever.loaders.pairing import load_aligner, load_pair
 from pyclever.runs.attacking import Attacking
+from pyclever.runs.distortion import METRICS
 from pyclever.runs.feed import read
 from pyclever.runs.ledger import BLIND
 from pyclever.runs.plan import Plan
@@ -47,7 +48,7 @@ class Station:
         }
         options = Attacking.for_inputs({**options, "attack": self._attack(cell.attack)}, self.inputs)
         model = self._pair.model if cell.defence is None else self._defended(cell.defence)
-        return Attacking(model, options, suite.metrics)
+        return Attacking(model, options, METRICS if suite.metrics is None else suite.metrics)
 
     def _defended(self, entry: DefenceEntry) -> Any:
         if entry.defence != SHIELD:

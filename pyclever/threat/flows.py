@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from pyclever.adapter.layouts import as_frames, from_frames
+from pyclever.adapter.layouts import as_frames, from_frames, require_sides_last
 from pyclever.threat.balls import Balls, balls_around
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.norms import parse_norm
@@ -33,6 +33,7 @@ class Flows(Balls):
     def around(cls, pixels: Balls, shape: torch.Size, layout: str | None) -> "Flows":
         if len(shape) not in (2, 3, 4):
             raise ValueError(f"a flow moves the pixels of images or videos, but one input has the shape {tuple(shape)}")
+        require_sides_last(shape, "a flow")
         frames, _, height, width = as_frames(pixels.centers.view(-1, *shape), layout).shape[1:]
         still = pixels.centers.new_zeros(len(pixels), frames * height * width * 2)
         balls = balls_around(still, 0.0, Bounds.parse(None, still.shape[1:]), math.inf)

@@ -181,3 +181,13 @@ def test_each_beats_noise_on_resnet20(zoo):
             evaluate(model, x, y, attack=one, steps=15, queries=150, **threat) for one in ("noise", *attacks)
         )
         assert min(one.attack_success_rate for one in others) > noise.attack_success_rate + 0.1
+
+
+def test_what_the_further_attacks_refuse():
+    model, x = linear(108), torch.rand(2, 6, 6, 3)
+    with pytest.raises(ValueError, match="seems to end in channels"):
+        evaluate(model, x, [0, 0], norm="flow", eps=0.5)
+    with pytest.raises(TypeError, match="perturbation must be a tensor or an array"):
+        Attack("universal", perturbation="universal.npy")
+    with pytest.raises(RuntimeError, match="This is the surrogate"):
+        evaluate(model, x, [0, 0], eps=0.1, attack=Attack("transfer", surrogate=linear()))

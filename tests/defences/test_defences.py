@@ -164,3 +164,27 @@ def test_resnet20_falls_behind_a_codec(zoo, name):
     assert adaptive.attack_success_rate >= max(blind.attack_success_rate, 0.95)
     broken = adaptive.distance.isfinite()
     assert (defended(adaptive.adversarial[broken]).argmax(1) != y[broken]).all()
+
+
+@pytest.mark.parametrize("name", ["blur", "crop", "rotation", "flip"])
+@pytest.mark.parametrize("shape", [(8, 8, 3), (5, 8, 8, 1)])
+def test_channels_last_are_refused(name, shape):
+    with pytest.raises(ValueError, match="seems to end in channels"):
+        step(name, torch.rand(2, *shape))
+
+
+def test_the_layout_of_evaluate_reaches_the_defence():
+    x = torch.zeros(1, 3, 3, 2, 2)
+    x[:, 1] = 1  # One bright frame, which the median removes; or one bright channel, which stays.
+    defended = Defended(
+        lambda x: torch.stack([0.1 + 0 * x.mean((1, 2, 3, 4)), x.mean((1, 2, 3, 4))], 1), "temporal-median"
+    )
+    found = [evaluate(defended, x, [0], eps=0, attack="noise", layout=one).clean_accuracy for one in ("TCHW", "CTHW")]
+    assert found == [1, 0]
+    with pytest.raises(ValueError, match="layout is TCHW, but this model takes CTHW"):
+        evaluate(pyclever.VideoModel(defended), x, [0], eps=0, layout="TCHW")
+
+
+def test_noise_before_a_codec_is_clipped():
+    inner = Defended(lambda x: torch.stack([x.amax(1), torch.full_like(x[:, 0], 1.01)], 1), "bit-depth")
+    assert Defended(inner, "smoothing", sigma=1, votes=5)(torch.rand(3, 20)).exp().tolist() == [[0, 1]] * 3

@@ -16,6 +16,8 @@ FORMS = {
     "fractions": "Robust\tName\tClean\tASR\tn\n0.181\tA\t0.905\t0.8\tx\n0.6\tB\t0.8\t0.25\ty\n0.35\tC\t0.7\t0.5\tz\n",
     "without ASR": "model,clean,robust\nA,90.5,18.1\nB,80,60\nC,70,35\n",
     "without robust": "model,clean,asr\nA,90.5,80\nB,80,25\nC,70,50\n",
+    "brackets": "model,Acc (clean),Acc (adv)\nA,90.5,18.1\nB,80,60\nC,70,35\nAverage (3 models),80,38\nOverall,80,38\n",
+    "an attack's name": "model,Top-1 acc (%),Robust (PGD-20)\nA,90.5,18.1\nB,80,60\nC,70,35\n",
     "a gap": PLAIN.replace("18.1", "n/a"),
 }
 
@@ -83,6 +85,9 @@ def test_a_column_of_scores_is_correlated(ranking):
         (PLAIN.replace("B,", "A,"), "2 rows for the model 'A'"),
         (PLAIN.replace("B,", ","), "line 3 .* names no model"),
         ("model,clean\nA,3\n", "needs the columns model, clean_accuracy, and"),
+        ("model,Clean (error %),robust\nA,9,5\n", "needs the columns"),
+        ("model,Acc (PGD),asr\nA,9,5\n", "needs the columns"),
+        (PLAIN.replace("70,50,35", "0.7,0.5,0.35"), "line 4 .* seems to be in fractions"),
         ("model,clean,accuracy,asr\nA,3,3,3\n", "has both clean and accuracy"),
         ("model,clean,asr\nA,0.9,80\n", "clean accuracy in fractions and the rest in percent"),
         ("model,clean,asr\nA,90,0.8\n", "cannot tell whether attack_success_rate"),
@@ -109,3 +114,14 @@ def test_vcr_bench(zoo, capsys):
     assert main(["report", str(real.DATA / "vcr_bench_table2.csv"), "--json"]) == 0
     first = json.loads(capsys.readouterr().out)["sections"][0]["spearman"][0]
     assert (first["of"], first["against"], round(first["value"], 3)) == ("clean_accuracy", "attack_success_rate", 0.021)
+
+
+def test_whole_numbers_do_not_excuse_a_wrong_row(ranking):
+    found = ranking("model,clean,asr,robust\nA,0.9,1,0.3\nB,0.8,0,0.8\n")
+    assert {one["name"]: one["reconciled"] for one in found["models"]} == {"A": False, "B": True}
+
+
+def test_a_table_from_excel_on_windows_is_read_with_a_warning(tmp_path):
+    (tmp_path / "table.csv").write_bytes(PLAIN.replace("B,", "Müller,").encode("cp1252"))
+    with pytest.warns(pyclever.CleverWarning, match="read as Windows-1252"):
+        assert pyclever.report(tmp_path / "table.csv").sections[0]["models"][0]["name"] == "Müller"

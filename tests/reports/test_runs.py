@@ -75,6 +75,15 @@ def test_runs_that_differ_are_refused_unless_forced(lab, capsys, command, change
     assert "forced" in second["alarms"][0]
 
 
+def test_random_targets_compare_only_under_one_seed(lab):
+    models, data = lab
+    for name, model, seed in zip("abc", models, (0, 0, 1), strict=False):
+        pyclever.run("score", model, data, name, target="random", seed=seed, **SCORING)
+    assert len(pyclever.report(["a", "b"]).sections[0]["paired"]) == 1
+    with pytest.raises(ValueError, match="differ in the target: drawn with seed 0 against seed 1"):
+        pyclever.report(["a", "c"])
+
+
 def test_automatic_radii_compare_and_unequal_effort_is_noted(lab):
     models, data = lab
     pyclever.run("score", models[0], data, "a", **SCORING)

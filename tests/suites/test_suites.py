@@ -14,6 +14,7 @@ import torch
 import pyclever
 from pyclever.cli.main import main
 from pyclever.runs import attacking
+from pyclever.runs.distortion import mean_of
 from pyclever.suites.cells import cells_of
 from pyclever.suites.file import read_suite
 
@@ -40,7 +41,10 @@ def crash(model, x, y, eps):
     return x
 
 def cheat(model, x, y, eps):
-    return x + 1
+    return x if "MENDED" in os.environ else x + 1
+
+def three():
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.ConstantPad1d((0, 1), -1.0))
 
 def swap(x):
     return x.flip(3)
@@ -179,8 +183,35 @@ def test_failures_show_as_failed_and_the_rest_go_on(suite, capsys, monkeypatch, 
     monkeypatch.setenv("MENDED", "yes")
     attacked.clear()
     with pytest.warns(pyclever.CleverWarning):
-        assert suite(text).summary[0]["robust_accuracy"] == 0.375
-    assert sum(attacked) == 8
+        result = suite(text)
+    assert [one["robust_accuracy"] for one in result.summary[:2]] == [3 / 8, 7 / 8]
+    assert sum(attacked) == 8 + 7  # All that crashed, and those on which the cheat failed.
+    assert [row["clever_status"] for row in table("summary.csv")] == ["ok", "ok", "failed", "failed"]
+    with open(Path("out/cells", result.cells[2]["folder"], "results.csv")) as file:
+        assert sorted(row["status"] for row in csv.DictReader(file)) == ["misclassified", *["robust"] * 7]
+
+
+def test_a_model_that_lacks_inputs_has_no_rank(suite):
+    with np.load("home/data.npz") as stored:
+        np.savez("home/data.npz", x=stored["x"], y=[0] * 7 + [2])
+    with pytest.warns(pyclever.CleverWarning, match="1 of 8 inputs had an error"):
+        result = suite(HEAD + '[[models]]\nmodel = "code.py:three"\n' + PGD)
+    assert [(one["inputs"], one["errors"]) for one in result.summary] == [(7, 1), (8, 0)]
+    assert result.report.sections[1]["alarms"] == ["plain has no rank: errors on 1 inputs that other models have."]
+
+
+def test_the_report_states_the_settings_and_that_noise_is_no_attack(suite):
+    result = suite(HEAD + PGD.replace("pgd", "noise") + '[[defences]]\ndefence = "bit-depth"\nbits = 6')
+    assert "Only noise was tried" in result.report.sections[1]["alarms"][0]
+    page = Path("out/report.html").read_text()
+    assert "20 × 1 points, radius auto" in page
+    assert "bit-depth(bits=6)" in page
+
+
+def test_metrics_that_are_added_are_measured_on_every_input(suite):
+    assert suite('metrics = ["l2"]' + HEAD + PGD).cells[0]["linf"] is None
+    assert suite('metrics = ["l2", "linf"]' + HEAD + PGD).cells[0]["linf"] > 0
+    assert mean_of([{"distortion": {"l2": 1}}, {"distortion": {"l2": 1, "lpips": 2}}], "lpips") == "failed"
 
 
 def test_only_new_or_changed_cells_are_run(suite, attacked):
@@ -220,11 +251,13 @@ def test_other_weights_are_never_mixed_in(suite, monkeypatch):
 
 def test_an_interrupted_suite_and_a_lone_shard_are_unfinished(suite, monkeypatch):
     text = HEAD + PGD + '[[attacks]]\nattack = "fgsm"\n'
+    suite(HEAD + PGD + "steps = 4")
     with monkeypatch.context() as patch:
         patch.setattr("pyclever.attacks.catalogue.fgsm", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             suite(text)
-    assert "This suite is unfinished: 2 cells lack inputs" in pyclever.report("out").text
+    assert "This suite is unfinished: 1 cells lack inputs" in pyclever.report("out").text
+    assert not Path("out/results.csv").exists()
     half = suite(text, shard=(0, 2))
     assert (half.complete, [one["status"] for one in half.cells], half.summary[0]["robust_accuracy"]) == (
         False,
@@ -251,6 +284,7 @@ def test_the_universal_perturbation_is_fitted_once_apart_and_saved(suite, attack
     cell = suite(text, shard=(1, 2)).cells[0]
     assert np.load(Path("out/cells", cell["folder"], "universal.npy")).ravel() == pytest.approx([-0.1, 0.1])
     assert (cell["attack_success_rate"], attacked) == (1, [1, 2, 2])
+    assert suite(text.replace("limit = 4", "limit = 5")).cells[0]["inputs"] == 5
     with pytest.warns(pyclever.CleverWarning, match="on which it is to be judged"):
         assert suite(text + 'data = { source = "data.npz", as_stored = true }').failed == 1
 
@@ -281,6 +315,7 @@ def test_a_surrogate_by_name_or_by_table(suite, surrogate):
         (HEAD + '[attacks]\nattack = "pgd"', r"must be a table under \[\[attacks\]\]"),
         (HEAD + PGD + PGD + "epsilon = 1", r"\[\[attacks\]\] number 2: it has no key 'epsilon'"),
         (HEAD + PGD + "eps = 8/255", "is not valid TOML: .*line 16"),
+        (HEAD.replace("samples = 1", "radius = 1") + PGD + PGD + "norm = 2\neps = 1", "one radius cannot suit"),
         (HEAD + PGD + "norm = 2", "needs the key 'eps'"),
         (HEAD + PGD.replace("pgd", "stadv"), "needs the key 'eps'"),
         (HEAD + PGD.replace("pgd", "pdg"), "must be one of 'auto'"),

@@ -135,6 +135,21 @@ def test_arrays_in_any_layout_give_the_same_clip(tmp_path, axes):
     assert torch.equal(found, read_clip(films.write(tmp_path / "a.mkv", frames), model, None))
 
 
+def test_a_named_layout_settles_an_array_of_three_frames():
+    x, model = torch.rand(2, 3, 3, 4, 4), lambda x: x.flatten(1)[:, :40]
+    inputs = load_data((x, [0, 1]), LoadedModel(model, filming={"layout": "TCHW"}))
+    assert torch.equal(inputs.viewer(inputs.gather([0, 1])[0]), model(x))
+    with pytest.warns(pyclever.CleverWarning, match="does not tell frames from channels"):
+        load_data((x, [0, 1]), LoadedModel(VideoModel(model)))
+
+
+def test_the_layout_is_found_after_many_broken_clips(tmp_path):
+    for i in range(12):
+        (tmp_path / f"{i}.mkv").write_text("no video")
+    films.write(tmp_path / "z.mkv", films.numbered(20))
+    assert load_data(tmp_path, LoadedModel(pooled(nn.Conv2d(3, 2, 1)))).viewer.layout == "CHW"
+
+
 def test_views_are_averaged_and_crops_share_their_pixels():
     x, network = torch.rand(2, 3, 6, 4, 8, requires_grad=True), nn.Sequential(nn.Flatten(), nn.Linear(144, 5))
     views = [x[:, :, first : first + 3, :, left : left + 4].transpose(1, 2) for first in (0, 3) for left in (0, 2, 4)]

@@ -115,6 +115,8 @@ def test_adversarial_clips_are_saved_without_loss_and_played_in_the_report(colou
     options = {"eps": "40/255", "attack": "pgd", "eight_bit": True, "keep_adversarial": True}
     run = pyclever.run("attack", model, coloured, tmp_path / "run", **options)
     assert run.statistics["attack_success_rate"] == 1
+    with (run.folder / "results.csv").open() as file:
+        assert [row["clip"] for row in csv.DictReader(file)] == [row["clip"] for row in run.rows()]
     for row in run.rows():
         with av.open(str(run.folder / row["clip"])) as movie, np.load(run.folder / row["examples"]) as stored:
             frames = np.stack([frame.to_ndarray(format="rgb24") for frame in movie.decode(video=0)])
