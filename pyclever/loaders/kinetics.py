@@ -13,7 +13,8 @@ def clip_paths(sheet: Sheet, files: Iterable[Path], table: Path, root: Path) -> 
     places = [sheet.header.index(name) for name in ("time_start", "time_end") if name in sheet.header]
     paths = []
     for line, cells in sheet.rows:
-        name = cells[sheet.header.index("youtube_id")]
+        if not (name := cells[sheet.header.index("youtube_id")]):
+            raise ValueError(f"line {line} of {table} has no youtube_id")
         try:
             timed = "_".join([name, *(f"{int(float(cells[i].replace(',', '.'))):06d}" for i in places)])
         except (ValueError, OverflowError):

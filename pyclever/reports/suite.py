@@ -85,9 +85,8 @@ def _with_effort(cells: Sequence[StoredCell]) -> list[str]:
 def _ranking(title: str, found: Sequence[Standing], cells: Sequence[StoredCell], settings: Settings) -> Section:
     settings = {**settings, "attacks": ", ".join(_with_effort(cells)), "defence": "none"}
     for scored in [one.scored.manifest["settings"] for one in found if one.scored and one.scored.manifest][:1]:
-        settings["CLEVER"] = (
-            f"{scored['batches']} × {scored['samples']} points, radius {worded('radius', scored['radius'])}"
-        )
+        radius = worded("radius", scored["radius"])
+        settings["CLEVER"] = f"{scored['batches']} × {scored['samples']} points, radius {radius}"
     alarms = []
     if all(one.names["baseline"] for one in cells):
         alarms.append("Only noise was tried under this threat model, so these figures say nothing of robustness.")
@@ -101,8 +100,9 @@ def _ranking(title: str, found: Sequence[Standing], cells: Sequence[StoredCell],
 
 
 def _defence_settings(cells: Sequence[StoredCell]) -> dict[str, str]:
-    defended = (one for one in cells if one.names["mode"] != UNDEFENDED)
-    return {f"defence {one.names['defence']}": one.manifest["settings"]["defence"] for one in defended if one.manifest}
+    used = {one.names["defence"]: one.manifest["settings"]["defence"] for one in cells if one.manifest}
+    listed = [text if text.partition("(")[0] == name else f"{name}: {text}" for name, text in used.items() if text]
+    return {"defences": "; ".join(listed)} if listed else {}
 
 
 def _entry(one: Standing, inputs: frozenset[str]) -> Entry:

@@ -113,6 +113,9 @@ def test_a_kinetics_table(tmp_path):
     assert [(round(255 * x.min().item()), label) for x, label in map(inputs.item, (0, 1))] == [(0, 1), (7, 2)]
     with pytest.raises(ValueError, match=r"gone_000005_000015\.mp4 is missing"):
         inputs.item(2)
+    table.write_text(table.read_text() + "Total,,15,45,\n")
+    with pytest.raises(ValueError, match=r"line 5 .* has no youtube_id"):
+        load_data(table, model, root=tmp_path / "val")
 
 
 def test_a_plain_models_layout_is_found_or_asked_for(tmp_path):
