@@ -79,10 +79,9 @@ def ranking_section(title: str, entries: Sequence[Entry], settings: Settings, al
     words = [*_leaders(ranked), *_doubt(ranked, pairs)]
     if checked:
         which = f"All {len(checked)}" if len(checked) == len(entries) else f"{len(checked)} of the {len(entries)}"
+        subject = f"{which} rows obey" if len(entries) > 1 else "The row obeys"
         within = math.ceil(1e5 * max(one.gap for one in checked) - 1e-6) / 1e3
-        words.append(
-            f"{which} rows obey robust = clean × (1 − ASR) {f'within {within:.3f} points' if within else 'exactly'}."
-        )
+        words.append(f"{subject} robust = clean × (1 − ASR) {f'within {within:.3f} points' if within else 'exactly'}.")
     alarms = [
         *alarms,
         *(f"{one.name} is off robust = clean × (1 − ASR) by {100 * one.gap:.3f} points." for one in wrong),
