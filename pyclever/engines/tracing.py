@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from pyclever.adapter.model import Model
 from pyclever.adapter.nesting import leaves, swap
@@ -76,13 +77,13 @@ def trace(model: Model, x: Tensor) -> Trace:
         raise UnsupportedError("the model has hooks")
     batch = x.detach().requires_grad_().clone()
     recorder = _Recorder(batch)
-    start = recorder.known[id(batch)]
+    start = recorder.known[batch]
     with recorder:
         logits = model(batch)
-    if id(logits) not in recorder.known:
+    if logits not in recorder.known:
         raise UnsupportedError("the model computes its logits outside PyTorch's functions")
     recorder.read(logits)
-    return Trace(start, recorder.calls, recorder.known[id(logits)], recorder.irregularity)
+    return Trace(start, recorder.calls, recorder.known[logits], recorder.irregularity)
 
 
 class _Recorder(TorchFunctionMode):
@@ -90,15 +91,14 @@ class _Recorder(TorchFunctionMode):
         super().__init__()
         self.calls: list[Call] = []
         self.irregularity: str | None = None
-        self.known = {id(batch): Traced(batch.shape)}
-        self._alive = [batch]  # Keeps the ids unique.
+        self.known = WeakIdKeyDictionary({batch: Traced(batch.shape)})  # Activations are freed as in any other pass.
         self._stale: set[Traced] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
         name = (func.__self__.__name__ if func.__name__ == "__get__" else func.__name__).strip("_")
         tensors = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-        operands = [tensor for tensor in tensors if id(tensor) in self.known]
+        operands = [tensor for tensor in tensors if tensor in self.known]
         if not operands or name in _DESCRIPTIONS:
             if name not in _DESCRIPTIONS and any(tensor.grad_fn is not None for tensor in tensors):
                 self.irregularity = "it uses an operation that PyTorch does not show"
@@ -106,7 +106,7 @@ class _Recorder(TorchFunctionMode):
         traced_args, traced_kwargs = swap((args, kwargs), Tensor, self._stand_in)
         versions = [tensor._version for tensor in operands]
         result = func(*args, **kwargs)
-        if name in _CONVERSIONS and (result is args[0] or id(args[0]) not in self.known):
+        if name in _CONVERSIONS and (result is args[0] or args[0] not in self.known):
             return result  # Nothing was converted, or a constant took the input's type.
         if not torch.is_grad_enabled():
             self.irregularity = "it has a backward pass of its own, or a part without gradients"
@@ -115,22 +115,21 @@ class _Recorder(TorchFunctionMode):
         self.read(*operands)
         for tensor, version in zip(operands, versions, strict=True):
             if tensor._version != version:
-                self._stale |= {self.known[id(other)] for other in self._alive if _share_memory(other, tensor)}
+                self._stale |= {traced for other, traced in self.known.items() if _share_memory(other, tensor)}
         for tensor in leaves(result):
             if isinstance(tensor, Tensor):
-                self.known[id(tensor)] = Traced(tensor.shape)
-                self._alive.append(tensor)
+                self.known[tensor] = Traced(tensor.shape)
         self.calls.append(
-            Call(name, func, traced_args, traced_kwargs, self.known[id(result)] if isinstance(result, Tensor) else None)
+            Call(name, func, traced_args, traced_kwargs, self.known[result] if isinstance(result, Tensor) else None)
         )
         return result
 
     def read(self, *tensors: Tensor) -> None:
-        if any(self.known[id(tensor)] in self._stale for tensor in tensors):
+        if any(self.known[tensor] in self._stale for tensor in tensors):
             self.irregularity = "it changes a tensor in place through another view"
 
     def _stand_in(self, tensor: Tensor) -> Any:
-        return self.known.get(id(tensor), tensor)
+        return self.known.get(tensor, tensor)
 
 
 def _share_memory(a: Tensor, b: Tensor) -> bool:
