@@ -20,6 +20,7 @@ lint: .venv/installed-dev
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy pyclever
 
 bench: .venv/installed-dev
+	mkdir -p build
 	$(BIN)/pytest benchmarks --benchmark-json build/benchmarks.json
 	$(BIN)/python benchmarks/publish.py build/benchmarks.json
 
