@@ -14,6 +14,7 @@ from pyclever.attacks import temporal
 from pyclever.attacks.apgd import apgd
 from pyclever.attacks.dice import Dice
 from pyclever.attacks.elsewhere import transfer
+from pyclever.attacks.fmn import cleared
 from pyclever.attacks.goals import Goal, Loss
 from pyclever.attacks.nearest import nearest
 from pyclever.attacks.nes import nes
@@ -55,7 +56,8 @@ def _apgd(goal: Goal, balls: Balls, dice: Dice, effort: Effort, loss: Loss, rank
 
 
 def _fmn(goal: Goal, balls: Balls, dice: Dice, effort: Effort) -> Tensor:
-    return balls.project(nearest(replace(goal, persistent=False), balls, dice, steps=effort.steps)[0])
+    goal = replace(goal, persistent=False)
+    return balls.project(cleared(goal, balls, nearest(goal, balls, dice, steps=effort.steps)[0]))
 
 
 def _square(goal: Goal, balls: Balls, dice: Dice, effort: Effort) -> Tensor:

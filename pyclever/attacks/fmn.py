@@ -1,7 +1,7 @@
 """A minimum-norm attack: linearised steps to the boundary, FMN along it (arXiv 2102.12827), and bisection.
 
 The objective's value must be a margin that passes 0 where the input wins. An input is finished once its example is
-within its radius, so radii of 0 ask for the nearest. Each function returns the points, and their distances, which are
+within its radius, so radii of 0 ask for the nearest. The searches return the points, and their distances, which are
 inf where there is no example.
 """
 
@@ -21,6 +21,7 @@ _BISECTIONS = 12
 _RATE = {1.0: 2.0, 2.0: 2.0, math.inf: 8.0}
 _GROWTH = 0.15  # The first relative change of the radius in one step.
 _MOMENTUM = 0.4
+_CLEARANCE = 256, 64  # In rounding units: of the perturbation, and of the input's largest element.
 
 
 def cross(objective: Objective, balls: Balls, start: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
@@ -81,3 +82,15 @@ def bisect(objective: Objective, balls: Balls, points: Tensor, distances: Tensor
         won = objective.read(trial, gradient=False).won[:, None]
         low, high, best = torch.where(won, low, middle), torch.where(won, middle, high), torch.where(won, trial, best)
     return best, torch.where(high[:, 0] < 1, balls.distance(best), distances)
+
+
+def cleared(objective: Objective, balls: Balls, points: Tensor) -> Tensor:
+    """Push each example a little further, so that it stays one in another batch or on another machine.
+
+    The objective's own slack goes by the logits, which is too little where they are small differences of large sums.
+    """
+    lengths = (points - balls.centers).norm(dim=1, keepdim=True)
+    sizes = balls.centers.abs().amax(1, keepdim=True)
+    units = _CLEARANCE[0] + (_CLEARANCE[1] * sizes / lengths).nan_to_num(0.0, 0.0)
+    further = balls.clip(balls.centers.lerp(points, 1 + units * torch.finfo(points.dtype).eps))
+    return torch.where(objective.read(further, gradient=False).won[:, None], further, points)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyclever.attacks.dice import Dice
-from pyclever.attacks.fmn import bisect
+from pyclever.attacks.fmn import bisect, cleared
 from pyclever.attacks.goals import Goal
 from pyclever.attacks.nearest import nearest
 from pyclever.attacks.square import square
@@ -33,7 +33,7 @@ def hunt(goal: Goal, balls: Balls, dice: Dice, *, steps: int, queries: int) -> C
     white = distances.clone()
     if not goal.random:
         _search_blindly(goal, balls, dice, points, distances, queries)
-    points, classes = _verified(goal, balls, points, distances.isfinite())
+    points, classes = _verified(goal, balls, cleared(goal, balls, points), distances.isfinite())
     return Catch(
         points, balls.distance(points).masked_fill(classes < 0, math.inf), classes, (distances < white) & (classes >= 0)
     )

@@ -1,6 +1,7 @@
 """Each attack, on models whose true distances are known."""
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass
 
 import pytest
@@ -152,3 +153,30 @@ def test_the_objective_is_a_parameter(attack):
     else:
         found = apgd(Toward(places), balls, balls.centers, steps=50)
     assert ((found - places).norm(dim=1) < 0.02).all()
+
+
+def cancelling(size=200):
+    """Inputs near the boundary of a model whose small logits are differences of large sums, with its exact twin."""
+    model = linear(size, 2)
+    x = 0.4 + 0.2 * torch.rand(60, size)
+    weight = model[1].weight.detach()
+    model[1].bias.data = -weight @ torch.full((size,), 0.5)
+    shift = (model(x).detach() - torch.logspace(-4, -2, 60)[:, None] * torch.tensor([1.0, -1.0])) @ weight.pinverse().T
+    return model, x - shift, deepcopy(model).double()
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_the_audits_examples_do_not_rest_on_rounding(norm):
+    model, x, exact = cancelling()
+    result = audit(model, x, norm=norm, batches=20, samples=1, steps=8, queries=5)
+    assert (exact(result.adversarial.double()).argmax(1) == 1).all()
+    torch.testing.assert_close(result.attack_distance.double(), distances(model, x, norm).amin(1), rtol=1e-3, atol=2e-4)
+
+
+@pytest.mark.parametrize(("attack", "norm"), [*PAIRS, ("ssim", 2), ("ssim", math.inf)])
+def test_examples_do_not_rest_on_rounding(attack, norm):
+    model, x, exact = cancelling()
+    x = x.view(-1, 2, 10, 10)
+    result = evaluate(model, x, [0] * len(x), attack=attack, norm=norm, eps=1.0 if norm < 3 else 0.1, **CHEAP)
+    assert set(result.status) == {"broken"}
+    assert (exact(result.adversarial.double()).argmax(1) == 1).all()

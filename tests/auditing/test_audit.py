@@ -53,7 +53,8 @@ def test_a_steep_place_that_points_miss_contradicts_clever_and_lowers_the_refine
         return x[:, 0] - 1 + 9 * (x[:, 0] - 0.5).relu()
 
     result = audit(model, torch.zeros(1, 400), radius=1.5, bounds=None)
-    assert_close(torch.cat([result.clever, result.refined, result.attack_distance]), torch.tensor([1, 0.1, 0.55]))
+    assert_close(torch.cat([result.clever, result.refined]), torch.tensor([1, 0.1]))
+    assert 0.55 < result.attack_distance < 0.55 * (1 + 2**-11)  # Bisection's resolution, and the clearance.
     assert (codes(result), result.contradicted, result.status) == ({"contradicted": (0,)}, 1, ("ok",))
 
 
