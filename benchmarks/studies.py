@@ -114,6 +114,8 @@ def defences():
 def clips():
     """ResNet-18 has no class for an action, so its own clean class stands for the label."""
     table, data = [], DataSpec(str(real.DATA / "videos"))
+    attacks = ("noise", "flicker", "sparse-frames", "pgd")
+    header = ["model", "frames", "correct", "median CLEVER", *(f"broken by {one}" for one in attacks), "pgd's VMAF"]
     for spec, frames in (("timm:resnet18.a1_in1k", 8), ("hf:google/siglip-base-patch16-224", 4)):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The videos are read without labels")
@@ -127,25 +129,14 @@ def clips():
             "no labels" if None in labels else int((scores.predicted == y).sum()),
             f"{statistics.median(scores.score.tolist()):.2g}",
         ]
-        for attack in ("noise", "flicker", "sparse-frames", "pgd"):
+        for attack in attacks:
             result = pyclever.evaluate(pair.model, x, y, eps="8/255", attack=attack, steps=8, eight_bit=True)
             row.append(result.status.count("broken"))
         broken = result.distance.isfinite()
         table.append(
             [*row, f"{vmaf(x[broken].transpose(1, 2), result.adversarial[broken].transpose(1, 2)).mean():.0f}"]
         )
-    header = [
-        "model",
-        "frames",
-        "correct",
-        "median CLEVER",
-        "broken by noise",
-        "flicker",
-        "sparse-frames",
-        "pgd",
-        "its VMAF",
-    ]
-    publish("video.md", "clips", header, table)
+        publish("video.md", "clips", header, table)
 
 
 if __name__ == "__main__":
