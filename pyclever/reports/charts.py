@@ -97,7 +97,8 @@ def fits(rows: Sequence[Row]) -> Figure:
             {**part, "xaxis": f"x{axis}", "legendgroup": part["name"], "showlegend": part["name"] not in seen}
             for part in parts
         ]
-        title = f"input {literal(row['id'][-24:])}: {literal(row['fit_status'] or 'no fit')}"
+        name = row["id"] if len(row["id"]) <= 20 else f"…{row['id'][-19:]}"
+        title = f"input {literal(name)}: {literal(row['fit_status'] or 'no fit')}"
         layout[f"xaxis{axis}"] = {"title": {"text": title}, "nticks": 4}
     return figure(traces, "", "share at or below", **layout)
 

@@ -43,7 +43,7 @@ def score_section(record: Record, alarms: Sequence[str]) -> Section:
             "points, and the endpoint estimates the largest in the ball."
         )
         blocks += [
-            _weakest(record, weakest),
+            *_weakest(record, weakest),
             Chart("Fits and their maxima", charts.fits(weakest[:_FITS]), caption, settings),
         ]
     if record.run.command == "audit":
@@ -54,23 +54,28 @@ def score_section(record: Record, alarms: Sequence[str]) -> Section:
     return Section(title, blocks, words, alarms, {"median": median._asdict()})
 
 
-def _weakest(record: Record, rows: Sequence[dict]) -> Gallery | Table:
+def _weakest(record: Record, rows: Sequence[dict]) -> Iterator[Block]:
+    """Those with a thumbnail as pictures, and the rest in a table: a run keeps few of them for videos."""
     shown, title = pictures_of(record.run.folder, _WEAKEST), "The weakest inputs"
-    if all(row["id"] in shown for row in rows):
-        pictures = [
-            Picture(
-                shown[row["id"]],
-                [f"{row['score']:.4g}", f"class {row['predicted']}, rival {row['target']}", f"id {row['id']}"],
-            )
-            for row in rows
-        ]
-        return Gallery(title, pictures, "Each with its score. Large pictures are scaled down.", record.settings())
+    caption = "There are pictures only for a finished run on images or videos."
+    pictures = [
+        Picture(
+            shown[row["id"]],
+            [f"{row['score']:.4g}", f"class {row['predicted']}, rival {row['target']}", f"id {row['id']}"],
+        )
+        for row in rows
+        if row["id"] in shown
+    ]
+    if pictures:
+        yield Gallery(title, pictures, "Each with its score. Large pictures are scaled down.", record.settings())
+        title, caption = "Further weak inputs", "The run holds no pictures of these."
     table = [
         [Cell(row["id"]), number_cell(row["score"]), *(Cell(str(row[name])) for name in ("predicted", "target"))]
         for row in rows
+        if row["id"] not in shown
     ]
-    caption = "There are pictures only for a finished run on images or videos."
-    return Table(title, ["input", "score", "class", "rival"], table, caption, record.settings())
+    if table:
+        yield Table(title, ["input", "score", "class", "rival"], table, caption, record.settings())
 
 
 def _audit(record: Record) -> Iterator[Block]:

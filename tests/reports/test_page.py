@@ -110,6 +110,17 @@ def test_every_kind_of_run_is_drawn_with_its_settings(browser, tmp_path):
     assert browsing.texts(page, ".gallery li span:first-of-type")[:12] == [f"{score:.4g}" for score in scores]
 
 
+def test_a_run_with_more_clips_than_previews_shows_the_previews_and_lists_the_rest(browser, tmp_path):
+    clips = torch.rand(9, 3, 2, 4, 4, generator=torch.Generator().manual_seed(0))
+    run = pyclever.run("score", linear(96), clips, tmp_path / "run", batches=20, samples=2, radius=5.0)
+    pyclever.report(run.folder, tmp_path / "report.html")
+    page = browsing.show(browser, tmp_path / "report.html")
+    ids = [row["id"] for row in sorted(run.rows(), key=lambda row: row["score"])]
+    assert browsing.texts(page, ".gallery li span:last-of-type") == [f"id {one}" for one in ids[:6]]
+    assert page.execute_script("return [...document.images].map(image => image.naturalWidth)") == [4] * 6
+    assert browsing.texts(page, "tbody tr > :first-child") == ids[6:]
+
+
 def test_the_page_does_not_grow_with_the_run(browser, tmp_path):
     run = pyclever.run(
         "audit", linear(), torch.rand(20, 12), tmp_path / "run", batches=20, samples=2, steps=10, queries=20
