@@ -6,19 +6,6 @@ import time
 import torch
 
 
-def plain_loop(model, points, predicted, chunk):
-    """One batched forward pass and one autograd.grad a rival, on points that were drawn beforehand."""
-    largest = []
-    for part in points.split(chunk):
-        leaf = part.detach().requires_grad_()
-        logits = model(leaf)
-        for rival in range(logits.shape[1]):
-            if rival != predicted:
-                margin = (logits[:, predicted] - logits[:, rival]).sum()
-                largest.append(torch.autograd.grad(margin, leaf, retain_graph=True)[0].flatten(1).norm(dim=1).max())
-    return torch.stack(largest).cpu()
-
-
 def torch_sampler(center, count, norm, radius):
     size = center.numel()
     if norm == math.inf:

@@ -30,5 +30,4 @@ def pytest_benchmark_update_machine_info(machine_info):
         "instructions": core().instruction_set(),
         "torch": torch.__version__,
         "subjects": subjects.SOURCE,
-        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
     }

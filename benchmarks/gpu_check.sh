@@ -15,13 +15,16 @@ timeout 100 "${python[@]}" -m pip install --quiet --no-index --no-build-isolatio
 "${python[@]}" -m pyclever info | tee "$results/info.txt"
 grep -q '^triton *works' "$results/info.txt"
 
+# The targets come first. They get what the build has left of the first 400 seconds, and save after each one.
+failed=0
+left=$((400 - SECONDS))
+timeout $left "${python[0]}" benchmarks/gpu.py "$results" $left >"$results/gpu.txt" 2>&1 || failed=1
+cat "$results/tables.md" || tail -n 40 "$results/gpu.txt"
+
 # Most of the tests' time goes into compiling kernels, which runs in parallel where pytest-xdist is installed.
 workers=()
-if "${python[@]}" -c 'import xdist' 2>/dev/null; then workers=(--numprocesses 8); fi
-failed=0
-OMP_NUM_THREADS=2 timeout 220 "${python[@]}" -m pytest -q --tb=short "${workers[@]}" \
-  tests/{adapter,backends,engines,evaluation,kernels,scoring} \
-  -k 'triton or test_fused or tf32 or first_use or on_cuda' 2>&1 | tee "$results/tests.txt" || failed=1
-timeout 120 "${python[@]}" -m pytest -q --tb=short benchmarks/test_gpu.py --benchmark-json "$results/benchmarks.json" &&
-  "${python[0]}" benchmarks/publish.py "$results/benchmarks.json" | tee "$results/tables.md" || failed=1
+if "${python[@]}" -c 'import xdist' 2>/dev/null; then workers=(--numprocesses 12); fi
+OMP_NUM_THREADS=1 timeout $((475 - SECONDS)) "${python[@]}" -m pytest -q --tb=short "${workers[@]}" \
+  tests/{engines,backends,adapter,evaluation,scoring} \
+  -k 'triton or test_fused or test_tensor_core or tf32 or first_use or on_cuda' 2>&1 | tee "$results/tests.txt" || failed=1
 exit $failed

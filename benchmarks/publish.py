@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from tables import DOCS, publish, replace, table
+from tables import DOCS, duration, publish, replace
 
 PAGE = "performance.md"
 
@@ -23,13 +23,6 @@ def read(path):
         name, row, who = notes["keys"]
         figures[name][row][who] = {**notes, "cost": entry["stats"]["min"] / notes["units"]}
     return results["machine_info"], figures
-
-
-def duration(seconds):
-    unit, scale = next(
-        pair for pair in (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)) if seconds >= pair[1] or pair[0] == "ns"
-    )
-    return f"{float(f'{seconds / scale:.3g}'):g} {unit}"
 
 
 def times(slow, fast):
@@ -162,25 +155,6 @@ def attack_table(figures):
     publish("attacks.md", "autoattack", header, rows)
 
 
-def gpu_tables(machine, figures):
-    copy = figures["bandwidth"]["copy"]["ours"]["cost"]
-    kernels = [
-        [name, f"{1e-9 / row['ours']['cost']:,.0f} GB/s", f"{copy / row['ours']['cost']:.0%}"]
-        for name, row in figures["bandwidth"].items()
-    ]
-    engines = [
-        [name, engine, duration(entry["cost"]), times(row["baseline"], entry), entry.get("reason") or ""]
-        for name, row in figures["gpu"].items()
-        for engine, entry in row.items()
-    ]
-    parts = [
-        f"{machine['pyclever']['gpu']}, PyTorch {machine['pyclever']['torch']}.",
-        table(["kernel", "bytes read and written", "of a copy"], kernels),
-        table(["network", "engine", "a point, nine rivals", "against the plain loop", "note"], engines),
-    ]
-    replace(PAGE, "gpu", "\n\n".join(parts))
-
-
 if __name__ == "__main__":
     machine, figures = read(sys.argv[1])
     if figures["scores"]:
@@ -201,5 +175,3 @@ if __name__ == "__main__":
             "cost",
             f"For one image, its two models take {models} and the shield adds {own}, or {extra:.2%}.",
         )
-    if figures["gpu"]:
-        gpu_tables(machine, figures)

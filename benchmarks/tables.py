@@ -6,6 +6,13 @@ from pathlib import Path
 DOCS = Path(__file__).parent.parent / "docs"
 
 
+def duration(seconds):
+    unit, scale = next(
+        pair for pair in (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)) if seconds >= pair[1] or pair[0] == "ns"
+    )
+    return f"{float(f'{seconds / scale:.3g}'):g} {unit}"
+
+
 def table(header, rows):
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
 

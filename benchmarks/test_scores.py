@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from baselines import art, fastest, plain_loop, torch_sampler
+from baselines import art, fastest, torch_sampler
 from pyclever import clever
+from pyclever.diagnostics.baseline import plain_loop
 from subjects import VARIANTS, network, resnet18
 
 RADIUS = 2.0
@@ -49,7 +50,8 @@ def test_plain_loop(timed, name):
     points = torch_sampler(x[:1].flatten(1), count, 2, RADIUS).view(-1, *x.shape[1:])
 
     def run(chunk):
-        plain_loop(model, points, int(model(x[:1]).argmax()), chunk)
+        predicted = int(model(x[:1]).argmax())
+        plain_loop(model, points, predicted, [rival for rival in range(10) if rival != predicted], chunk)
 
     chunk = fastest([count // 2**i for i in range(5)], run)
     timed(lambda: run(chunk), "scores", name, "plain", units=count, rounds=2, chunk=chunk)

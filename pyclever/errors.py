@@ -1,4 +1,4 @@
-"""The warning class, and the wording that messages share."""
+"""The warning and error classes, and the wording that messages share."""
 
 import sys
 import warnings
@@ -11,6 +11,10 @@ _INPUT_NAMES: ContextVar[Sequence[str]] = ContextVar("input_names", default=())
 
 class CleverWarning(UserWarning):
     """A result was produced, but there is a reason to doubt it."""
+
+
+class UnsupportedError(Exception):
+    """The graph or an engine cannot serve this model. The message says why, for the result's settings."""
 
 
 def warn(message: str) -> None:

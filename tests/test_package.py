@@ -13,11 +13,11 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     {"errors", "columns", "arguments", "extras", "compiled", "progress"},
     {"threat", "adapter"},
-    {"backends", "fit", "metrics"},
+    {"graph", "backends", "fit", "metrics"},
     {"engines"},
     {"scoring", "attacks"},
     {"shield", "defences"},
-    {"auditing", "evaluation"},
+    {"auditing", "evaluation", "diagnostics"},
     {"runs", "loaders"},
     {"reports"},
     {"suites"},

@@ -13,6 +13,25 @@ def default_chunk(model: Model) -> int:
     return max(min(elements // size, 4096), 8 if size < 2**18 else 1)
 
 
+def scoring_chunk(model: Model, single: Tensor) -> int:
+    """On CUDA, as many points as a share of the free memory holds, going by what autograd keeps of this input."""
+    if model.device.type != "cuda":
+        return default_chunk(model)
+    leaf = model.take(single.expand(2, *model.shape)).requires_grad_()
+    before = torch.cuda.memory_allocated(model.device)
+    logits = model(leaf)
+    kept = max(0, torch.cuda.memory_allocated(model.device) - before) // len(logits)
+    # The backward pass needs about as much again, and the point has a gradient for each of several rivals.
+    return chunk_in_free_memory(model.device, 2 * kept + 8 * leaf[0].nbytes, 2**35)
+
+
+def chunk_in_free_memory(device: torch.device, bytes_a_point: int, most_bytes: int) -> int:
+    """A power of two, so that a small change in the free memory seldom changes the chunk, and so the rounding."""
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    points = min((torch.cuda.mem_get_info(device)[0] + cached) // 3, most_bytes) // bytes_a_point
+    return min(1 << max(points.bit_length() - 1, 0), 2**15)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED")  # Drivers and libraries raise RuntimeError.
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)

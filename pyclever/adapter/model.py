@@ -29,6 +29,7 @@ class Model:
     draws_by_row: bool = False  # Its rows are known to get independent draws.
     layout: str | None = None  # If its inputs are videos.
     autocast: torch.dtype | None = None
+    tf32: bool = False  # Its gradients may take TF32 products, which everything else of the measurement does not.
 
     @property
     def accurate_dtype(self) -> torch.dtype:

@@ -64,6 +64,18 @@ def has_hooks(module: nn.Module) -> bool:
     return any(getattr(hook, "__module__", None) != __name__ for table in tables for hook in list(table.values()))
 
 
+def attributes(function: Any) -> list[Any]:
+    """Enough of a module's attributes to notice a counter, a log or a running statistic."""
+
+    def summary(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return id(value), value._version
+        return len(value) if isinstance(value, list | dict | set) else value if isinstance(value, int | float) else None
+
+    parts = function.modules() if isinstance(function, nn.Module) else ()
+    return [summary(value) for part in parts for value in (*vars(part).values(), *part.buffers(recurse=False))]
+
+
 def _keep_buffers(module: nn.Module, undo: ExitStack) -> None:
     for name, buffer in module.named_buffers(recurse=False):
         if buffer.layout == torch.strided:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class GateError(Exception):
-    """The run finished, and did not meet --fail-below."""
+    """The work finished, and did not meet --fail-below or pass --check."""
 
 
 def number(text: str) -> float:

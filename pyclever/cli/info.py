@@ -4,12 +4,18 @@ import argparse
 import json
 import platform
 from importlib import metadata
+from typing import Any
 
 import pyclever
+from pyclever.cli.common import GateError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The command has no arguments of its own."""
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="also test the engines on this machine's GPU, or without one on its CPU: about a minute",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -29,18 +35,34 @@ def run(arguments: argparse.Namespace) -> None:
     ):
         reason = obstacle(name, device, torch.float32)
         backends[name] = {"works": not reason, "detail": reason or detail()}
+    found = {"pyclever": pyclever.__version__, "versions": versions, "cuda": card, "backends": backends}
+    if not arguments.json:
+        print(f"pyclever {pyclever.__version__}, Python {platform.python_version()}, {platform.machine()}")
+        print(", ".join(f"{name} {version}" for name, version in versions.items()))
+        print(f"CUDA device: {card or 'none'}\n")
+        for name, state in backends.items():
+            print(f"{name:<10} {'works' if state['works'] else 'unavailable'}: {state['detail']}")
+    rows = _checked(gpu or cpu, shown=not arguments.json) if arguments.check else []
     if arguments.json:
-        print(
-            json.dumps(
-                {"pyclever": pyclever.__version__, "versions": versions, "cuda": card, "backends": backends}, indent=2
-            )
-        )
-        return
-    print(f"pyclever {pyclever.__version__}, Python {platform.python_version()}, {platform.machine()}")
-    print(", ".join(f"{name} {version}" for name, version in versions.items()))
-    print(f"CUDA device: {card or 'none'}\n")
-    for name, state in backends.items():
-        print(f"{name:<10} {'works' if state['works'] else 'unavailable'}: {state['detail']}")
+        print(json.dumps({**found, **({"check": rows} if arguments.check else {})}, indent=2))
+    if failed := [f"{row['engine']} on {row['network']}" for row in rows if row["failure"]]:
+        raise GateError(f"the self-test of {', '.join(failed)}")
+
+
+def _checked(device: Any, *, shown: bool) -> list[dict[str, Any]]:
+    from pyclever.diagnostics.selftest import self_test
+
+    say = print if shown else lambda *_, **__: None
+    say(f"\nSelf-test on {device}, with random weights and nine rivals.")
+    say("The error is the median one of the gradient norms, against the reference backend in float64.")
+    say("The speed is that of a whole call, against a batched PyTorch loop at its best chunk.\n")
+    say(f"{'network':<13}{'engine':<13}{'precision':<11}{'error':>9}{'speed':>8}", flush=True)
+    rows = []
+    for row in self_test(device):
+        figures = f"FAILED: {row.failure}" if row.failure else f"{row.error:>9.4%}{row.speed:>7.1f}×"
+        say(f"{row.network:<13}{row.engine:<13}{row.precision:<11}{figures}", flush=True)
+        rows.append(vars(row))
+    return rows
 
 
 def _version(distribution: str) -> str:

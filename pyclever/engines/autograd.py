@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 
 from pyclever.adapter.model import Model
+from pyclever.adapter.state import cuda_float32
 from pyclever.backends.base import Backend
 from pyclever.engines.base import Contest, Job, PointEngine
 from pyclever.threat.norms import dual
@@ -23,20 +25,21 @@ class Autograd(PointEngine):
         self.stacked = stacked
 
     def absorb(self, job: Job, points: Tensor, start: int) -> None:
-        for maxima, gradients in self.gradients(job, points):
-            self.backend.reduce(maxima, gradients, norm=dual(job.balls.norm), samples=job.samples, start=start)
+        with cuda_float32(tf32=True) if self.model.tf32 else nullcontext():
+            for maxima, gradients in self.gradients(job, points, self.group(points.numel())):
+                self.backend.reduce(maxima, gradients, norm=dual(job.balls.norm), samples=job.samples, start=start)
 
-    def group(self, points: Tensor) -> int:
-        """How many rivals' gradients are reduced together.
+    def group(self, elements: int) -> int:
+        """How many rivals' gradients are reduced together, for points of so many elements in all.
 
         On a GPU a launch costs more than a copy. On a CPU a gradient is best reduced while it is in cache.
         """
         if not self.stacked and self.backend.NAME != "triton":
             return 1
-        room = max(1, _STACK_ELEMENTS // points.numel())
+        room = max(1, _STACK_ELEMENTS // elements)
         return min(room, _STACK_RIVALS) if self.stacked else room
 
-    def gradients(self, job: Job, points: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def gradients(self, job: Job, points: Tensor, group: int) -> Iterator[tuple[Tensor, Tensor]]:
         """For each group of rivals, its maxima (series, batches) and gradients (series, count, size) at the points."""
         inputs, count, size = points.shape
         leaf = points.view(inputs * count, *self.model.shape).detach().requires_grad_()
@@ -46,7 +49,6 @@ class Autograd(PointEngine):
         def pulled_back(weights: Tensor) -> Tensor:
             return torch.autograd.grad(logits, leaf, weights, retain_graph=True)[0]
 
-        group = self.group(points)
         for rivals in (slice(first, first + group) for first in range(0, len(job.maxima), group)):
             weights = _cotangents(logits, job.contest, rivals)
             if self.stacked and len(weights) > 1:

@@ -1,17 +1,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 
 from pyclever.adapter.model import Model
 from pyclever.backends.base import Backend
 from pyclever.threat.balls import Balls
-
-
-class UnsupportedError(Exception):
-    """An engine cannot serve this model. The message says why, for the result's settings."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,8 @@ class Job:
     count: int  # The most points of each ball in one step.
 
 
-Step = Callable[[int, int], None]
+# Takes (start, count). With the triton backend, start may be an int64 tensor on the device.
+Step = Callable[[Any, int], None]
 
 
 class Engine(Protocol):

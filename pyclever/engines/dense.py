@@ -1,68 +1,53 @@
-"""For a model whose first layer is dense: neither the points nor the input gradients reach memory."""
+"""For a model whose first layer is dense: that layer on tensor cores in float32, and any layers after it in PyTorch."""
 
 from dataclasses import replace
+from functools import partial
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch.nn.functional import pad
 
 from pyclever.adapter.model import Model
-from pyclever.adapter.nesting import swap
 from pyclever.backends.base import Backend
-from pyclever.compiled import installed_module
 from pyclever.engines.autograd import Autograd
-from pyclever.engines.base import Job, Step, UnsupportedError
-from pyclever.engines.lanes.translate import translate
-from pyclever.engines.tracing import Trace, Traced
-from pyclever.threat.norms import dual
+from pyclever.engines.base import Job, Step
+from pyclever.engines.tensor_core.program import Program
+from pyclever.engines.tensor_core.sweep import FLOAT32_TILES, Sweep
+from pyclever.errors import UnsupportedError
+from pyclever.graph.interpreter import as_recorded, run
+from pyclever.graph.nodes import Graph
+from pyclever.graph.operations import Affine, Dense, Rearrangement
 
 
 class FusedDense:
-    """Two kernels stand for the first layer, and autograd runs the recorded calls that follow it."""
+    """The input gradients never reach memory."""
 
-    def __init__(self, model: Model, backend: Backend, trace: Trace) -> None:
-        if backend.NAME != "triton" or model.dtype != torch.float32 or model.autocast:
-            raise UnsupportedError("it needs the triton backend and float32")
-        split = next((i + 1 for i, call in enumerate(trace.calls) if call.name == "linear"), 0)
-        hidden, rest = trace.calls[split - 1].result if split else None, trace.calls[split:]
-        if hidden is None:
+    def __init__(self, model: Model, backend: Backend, graph: Graph) -> None:
+        if model.dtype != torch.float32 or model.autocast:
+            raise UnsupportedError("it needs float32")
+        hidden = next(
+            (node for node in graph.nodes[1:] if not isinstance(node.operation, Affine | Rearrangement)), None
+        )
+        if hidden is None or not isinstance(hidden.operation, Dense):
             raise UnsupportedError("its first layer is not dense")
-        head = replace(trace, calls=trace.calls[:split], logits=hidden)
-        self._weight, self._bias = (torch.tensor(values, device=model.device).contiguous() for values in _affine(head))
-        known = {hidden, *(call.result for call in rest)}
-        if any(operand not in known for call in rest for operand in call.operands):
-            raise UnsupportedError("its input bypasses the first dense layer, or it splits a tensor")
-
-        def tail(activations: Tensor) -> Tensor:
-            values: dict[Traced | None, Tensor] = {hidden: activations}
-            for call in rest:
-                args, kwargs = swap((call.args, call.kwargs), Traced, values.__getitem__)
-                values[call.result] = call.function(*args, **kwargs)
-            return values[trace.logits]
-
-        self._tail = Autograd(replace(model, function=tail, shape=hidden.shape[1:], writes_input=True), backend)
-        self._forward = installed_module("kernels.dense_forward").dense_forward
-        self._backward = installed_module("kernels.dense_backward").dense_backward
+        head = graph.until(hidden)
+        tail = Graph((hidden, *(node for node in graph.nodes if node not in head.nodes)))
+        if any(source not in tail.nodes for node in tail.nodes[1:] for source in node.inputs):
+            raise UnsupportedError("its input bypasses the first dense layer")
+        self._program, self._backend = Program(head, torch.float32, model.device), backend
+        shape, function = torch.Size(hidden.shape or ()), partial(run, tail, rule=as_recorded)
+        self._tail = Autograd(replace(model, function=function, shape=shape, writes_input=True), backend)
 
     def begin(self, job: Job) -> Step:
-        balls = job.balls
+        inputs, width = len(job.balls), self._tail.model.shape.numel()
+        group = min(len(job.maxima), self._tail.group(inputs * job.count * width))
+        sweep = Sweep(self._program, self._backend, job, FLOAT32_TILES, group)
 
         def step(start: int, count: int) -> None:
-            hidden = self._bias.new_empty(len(balls), count, len(self._bias))
-            self._forward(hidden, self._weight, self._bias, balls.tensors, norm=balls.norm, seed=job.seed, start=start)
-            for maxima, gradients in self._tail.gradients(job, hidden):
-                self._backward(maxima, gradients, self._weight, norm=dual(balls.norm), samples=job.samples, start=start)
+            found, units = sweep.forward(start, count)
+            hidden = sweep.at_inputs[:, None] + (found[:, :width] * units[:, None]).view(inputs, count, width)
+            for maxima, gradients in self._tail.gradients(job, hidden, group):
+                gradients = pad(gradients, (0, found.shape[1] - width)).unflatten(0, (-1, inputs))
+                largest = gradients.abs().amax(3, keepdim=True)
+                sweep.backward(maxima, gradients / torch.where(largest > 0, largest, 1.0), largest[..., 0])
 
         return step
-
-
-def _affine(head: Trace) -> tuple[np.ndarray, np.ndarray]:
-    """The weight (width, size) and bias of the first layer, with any normalisation before it folded in."""
-    (_, *before, product), places, _ = translate(head)
-    if len(before) > 1 or any(layer.kind != "copy" or layer.slope is not None or layer.addend for layer in before):
-        raise UnsupportedError("its first layer is not dense")
-    weight = product.weights[0].T
-    bias = product.bias if product.bias.size else np.zeros(product.size, np.float32)
-    for layer in before:
-        weight, bias = weight * layer.weights, bias + weight @ layer.bias
-    return weight[:, places], bias

@@ -13,9 +13,8 @@ from pyclever.engines.autograd import Autograd
 from pyclever.engines.base import Contest, Engine, Job
 from pyclever.threat.balls import Balls
 
-_SHARED_POINTS = (
-    16  # A chunk takes this many points of each input and then as many inputs as fit, which share the draw.
-)
+# A chunk takes this many points of each input and then as many inputs as fit, which share the draw.
+_SHARED_POINTS = 16
 
 
 @dataclass
@@ -64,10 +63,10 @@ class Loop(Chunked):
         return range(start, points.stop)
 
     def logits(self, x: Tensor) -> Tensor:
-        """The original model's logits on the CPU, without autocast."""
+        """The original model's logits, without autocast."""
         exact = replace(self.model, autocast=None)
         with torch.no_grad():
-            return self.in_parts(len(x), lambda part: exact(exact.take(x[part])).cpu())
+            return self.in_parts(len(x), lambda part: exact(exact.take(x[part])))
 
     def norms_at_centers(self, balls: Balls, contest: Contest) -> Tensor:
         """The gradient norms at the inputs themselves: (inputs, rivals).

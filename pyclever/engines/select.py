@@ -1,25 +1,49 @@
 """Building engines, and admitting each only after it has matched the original model on a probe."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from pyclever.adapter.model import Model
+from pyclever.adapter.state import attributes
 from pyclever.engines.autograd import Autograd
-from pyclever.engines.base import Contest, Engine, UnsupportedError
+from pyclever.engines.base import Contest, Engine
 from pyclever.engines.compiling import Compiled
 from pyclever.engines.dense import FusedDense
 from pyclever.engines.folding import folded
 from pyclever.engines.graphed import Graphed
-from pyclever.engines.lanes.engine import LANES, Lanes
+from pyclever.engines.lanes.engine import Lanes
 from pyclever.engines.loop import Loop
-from pyclever.engines.tracing import TRACED_ROWS, Trace, attributes, trace
-from pyclever.errors import first_line
+from pyclever.engines.precision import in_precision, relative_errors
+from pyclever.engines.tensor_core.engine import TensorCore, require_triton
+from pyclever.engines.tensor_core.program import Program
+from pyclever.engines.tensor_core.sweep import Tiles
+from pyclever.errors import UnsupportedError, first_line
+from pyclever.graph.capture import capture
+from pyclever.graph.nodes import Graph
+from pyclever.graph.passes import fold_affine
+from pyclever.graph.tracing import require_ordinary_module
 from pyclever.threat.balls import Balls
 
-ENGINES = ("plain", "lanes", "folded", "stacked", "compiled", "cuda_graph", "fused_dense")
-_PROBE_POINTS = 3  # Not TRACED_ROWS, so that a batch size which the trace took for a constant shows.
+ENGINES = ("plain", "lanes", "folded", "stacked", "compiled", "cuda_graph", "fused_dense", "tensor_core")
+_PROBE_POINTS = 3
+# The second step of a CUDA graph is the first that replays. Half precision flips a ReLU at more of the points.
+_PROBES = {"cuda_graph": (2 * _PROBE_POINTS, _PROBE_POINTS), "tensor_core": (15, 15)}  # (points, chunk)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """An engine, and how it runs."""
+
+    name: str
+    precision: str | None = None  # "tf32" or "float16", where that is below the precision of the original model.
+    tiles: Tiles | None = None
+
+    def __str__(self) -> str:
+        tiles = f" with tiles of {self.tiles.rows} rows and {self.tiles.stages} stages" if self.tiles else ""
+        return self.name + (f" in {self.precision}" if self.precision and self.name != "tensor_core" else "") + tiles
 
 
 class Workshop:
@@ -28,104 +52,124 @@ class Workshop:
     def __init__(self, plain: Loop, balls: Balls, contest: Contest) -> None:
         self.plain, last = plain, contest.rivals.shape[1] - 1
         self._balls, self._contest = balls[:1], Contest(contest.predicted[:1], contest.rivals[:1, :: max(1, last)])
-        self._built: dict[str, Engine] = {"plain": plain.engine}
-        self._expected: dict[range, Tensor] = {}
-        self._attributes = attributes(plain.model)
-        self.refusals: dict[str, str] = {}
+        self._built: dict[Variant, Engine] = {Variant("plain"): plain.engine}
+        self._expected: dict[tuple[int, int], Tensor] = {}
+        self._graphs: dict[torch.dtype | None, Graph | str] = {}  # By the type of autocast; a reason if there is none.
+        self._programs: dict[torch.dtype, Program] = {}
+        self._attributes = attributes(plain.model.function)
+        self.refusals: dict[Variant, str] = {}
 
-    def preferences(self, rows: int) -> list[str]:
-        """What "auto" may use when a chunk holds at most this many points, the likely fastest first."""
-        if self.plain.backend.NAME == "reference":
-            return ["plain"]
-        if self.plain.model.device.type != "cpu":
-            return ["stacked", "folded", "plain"]
-        if rows < max(LANES, LANES * torch.get_num_threads() // 2):
-            self.refusals["lanes"] = f"a chunk of {rows} points is too small to fill the threads' lanes"
-        return ["lanes", "folded", "plain", "stacked"]
-
-    def engine(self, name: str) -> Engine | None:
+    def engine(self, variant: Variant) -> Engine | None:
         """The checked engine, or None with the reason in `refusals`."""
-        if name not in self._built and name not in self.refusals:
+        if variant not in self._built and variant not in self.refusals:
             try:
-                self._built[name] = self._checked(name)
+                self._built[variant] = self._checked(variant)
             except UnsupportedError as error:
-                self.refusals[name] = str(error)
-        return self._built.get(name)
+                self.refusals[variant] = str(error)
+        return self._built.get(variant)
 
-    def notes(self) -> str | None:
+    def program(self, variant: Variant) -> Program | None:
+        """What a variant of tensor_core runs, before anything is compiled, or None with the reason in `refusals`."""
+        dtype = torch.float16 if variant.precision else torch.float32
+        if dtype not in self._programs and variant not in self.refusals:
+            try:
+                require_triton(model := self.plain.model, self.plain.backend)
+                self._programs[dtype] = Program(self._graph(model), dtype, model.device, self._balls.norm)
+            except UnsupportedError as error:
+                self.refusals[variant] = str(error)
+            except Exception as error:  # The original has just run, so whatever this is, the rewrite caused it.
+                self.refusals[variant] = f"the rewrite failed ({first_line(error)})"
+        return self._programs.get(dtype)
+
+    def notes(self) -> list[str]:
         """Why engines were passed over, and why a graph ran eagerly."""
-        notes = [f"not {name}: {reason}" for name, reason in self.refusals.items()]
-        notes += [f"eager: {one.eager}" for one in self._built.values() if isinstance(one, Graphed) and one.eager]
-        return "; ".join(notes) or None
+        notes = [f"not {variant}: {reason}" for variant, reason in self.refusals.items()]
+        return notes + [f"eager: {one.eager}" for one in self._built.values() if isinstance(one, Graphed) and one.eager]
 
-    def _checked(self, name: str) -> Engine:
-        # The second step of a graph is the first that replays.
-        points = range(_PROBE_POINTS * (2 if name == "cuda_graph" else 1))
-        if points not in self._expected:  # If the original model fails, that is the user's to see.
-            self._expected[points] = self._norms(self.plain.engine, points)
-        expected = self._expected[points]
+    def _checked(self, variant: Variant) -> Engine:
+        probe = _PROBES.get(variant.name, (_PROBE_POINTS, _PROBE_POINTS))
+        if probe not in self._expected:  # If the original model fails, that is the user's to see.
+            self._expected[probe] = self._norms(self.plain.engine, *probe)
+        expected = self._expected[probe]
         if not expected.isfinite().all() or not expected.any():
             raise UnsupportedError("the gradients at the probe are zero or not finite, so a rewrite cannot be checked")
         reason = ""
-        for channels_last in (True, False) if name == "folded" else (True,):  # A model's view() may forbid that order.
+        for channels_last in (True, False) if variant.name == "folded" else (True,):  # A view() may forbid that order.
             try:
-                engine = self._build(name, channels_last)
-                found = self._norms(engine, points)
+                engine = self._build(variant, channels_last)
+                errors = relative_errors(self._norms(engine, *probe), expected)
             except UnsupportedError as error:
                 raise UnsupportedError(reason or str(error)) from error
             except Exception as error:  # The original has just run, so whatever this is, the rewrite caused it.
                 reason = f"the rewrite failed on the probe ({first_line(error)})"
                 continue
-            errors = torch.where(found == expected, 0, (found / expected - 1).abs())
-            # Rounding may flip a ReLU at one point. A wrong rewrite moves them all.
-            model = self.plain.model
-            tolerance = 0.05 if model.autocast or model.dtype.itemsize == 2 else 1e-3
-            if errors.isfinite().all() and errors.sort().values[..., -2].max() <= tolerance:
+            # Rounding may flip a ReLU at some points. A wrong rewrite moves them all.
+            typical = errors.sort().values[..., -1 - probe[0] // 3].max()
+            if typical <= self._tolerance(variant) and (variant.precision or errors.isfinite().all()):
                 return engine
             reason = f"its gradient norms differ from the original's by up to {errors.max():.2%} on the probe"
+            if variant.precision and typical.isinf():
+                reason = f"on the probe, its values span more than {variant.precision} can hold"
         raise UnsupportedError(reason)
 
-    def _norms(self, engine: Engine, points: range) -> Tensor:
-        loop = replace(self.plain, engine=engine, chunk=min(self.plain.chunk, _PROBE_POINTS))
-        return loop.maxima(self._balls, self._contest, points, 1)
+    def _tolerance(self, variant: Variant) -> float:
+        model = self.plain.model
+        if model.autocast or model.dtype.itemsize == 2 or (variant.precision and variant.name != "tensor_core"):
+            return 0.05
+        return 0.01 if variant.precision else 1e-3
 
-    def _build(self, name: str, channels_last: bool) -> Engine:
-        model, backend = self.plain.model, self.plain.backend
-        if model.transform is not None and name in ("fused_dense", "cuda_graph"):
-            raise UnsupportedError("a transform must run between drawing the points and the model")
+    def _norms(self, engine: Engine, points: int, chunk: int) -> Tensor:
+        loop = replace(self.plain, engine=engine, chunk=min(self.plain.chunk, chunk))
+        return loop.maxima(self._balls, self._contest, range(points), 1)
+
+    def _build(self, variant: Variant, channels_last: bool) -> Engine:
+        name, backend = variant.name, self.plain.backend
+        if name == "tensor_core":
+            if (program := self.program(variant)) is None:
+                raise UnsupportedError(self.refusals[variant])
+            return TensorCore(program, backend, variant.tiles)
+        model = in_precision(self.plain.model, variant.precision)
+        if name == "plain":
+            return Autograd(model, backend)
+        if name in ("fused_dense", "cuda_graph"):
+            require_triton(model, backend)
         if name == "lanes":
-            return Lanes(model, backend, self._trace)
+            return Lanes(model, backend, self._graph(model))
         if name == "fused_dense":
-            return FusedDense(model, backend, self._trace)
+            return FusedDense(model, backend, self._graph(model))
         if name == "folded":
-            return Autograd(folded(model, self._trace, channels_last=channels_last), backend)
+            return Autograd(folded(model, self._graph(model), channels_last=channels_last), backend)
         if model.random:
             raise UnsupportedError("the model is random")
         if name == "compiled":
             return Compiled(model, backend)
         if name == "stacked":
-            self._trace  # noqa: B018 - A model that cannot be traced may have hooks, which must see ordinary tensors.
-        view = self.engine("folded")
+            self._require_unchanging()  # Hooks and logs must see ordinary tensors.
+        view = self.engine(replace(variant, name="folded"))
         model = view.model if isinstance(view, Autograd) else model
         if name == "stacked":
             return Autograd(model, backend, stacked=True)
-        stacked = self.engine("stacked")
+        stacked = self.engine(replace(variant, name="stacked"))
         return Graphed(stacked if isinstance(stacked, Autograd) else Autograd(model, backend))
 
-    @property
-    def _trace(self) -> Trace:
-        if isinstance(self._recording, str):
-            raise UnsupportedError(self._recording)
-        return self._recording
+    def _graph(self, model: Model) -> Graph:
+        if model.autocast not in self._graphs:
+            try:
+                self._require_unchanging()
+                self._graphs[model.autocast] = fold_affine(capture(model, self._balls.centers.view(model.shape)))
+            except UnsupportedError as error:
+                self._graphs[model.autocast] = str(error)
+        if isinstance(graph := self._graphs[model.autocast], str):
+            raise UnsupportedError(graph)
+        return graph
+
+    def _require_unchanging(self) -> None:
+        require_ordinary_module(self.plain.model)
+        if self._changes_attributes:
+            raise UnsupportedError("the model's forward pass changes its attributes")
 
     @cached_property
-    def _recording(self) -> Trace | str:
-        """The trace, or why there is none."""
-        model = self.plain.model
-        if attributes(model) != self._attributes:  # The probe of the original has run since.
-            return "the model's forward pass changes its attributes"
-        try:
-            rows = model.take(self._balls.centers.view(1, *model.shape)[[0] * TRACED_ROWS])
-            return trace(replace(model, transform=None), rows)
-        except UnsupportedError as error:
-            return str(error)
+    def _changes_attributes(self) -> bool:
+        if not self._expected:  # Otherwise the original has run since they were noted.
+            self._norms(self.plain.engine, 2, 2)
+        return attributes(self.plain.model.function) != self._attributes

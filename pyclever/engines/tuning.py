@@ -1,98 +1,123 @@
-"""Choosing the engine and the chunk: by rule for a short run, by measuring for a long one."""
+"""Choosing the engine, the precision and the chunk: by rule for a short run, by measuring for a long one."""
 
-import time
 from collections.abc import Hashable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
 
 from pyclever.adapter.chunks import default_chunk
 from pyclever.engines.base import Contest
+from pyclever.engines.gpu_tuning import GpuSearch, chunk_of_tensor_core
 from pyclever.engines.lanes.engine import LANES
 from pyclever.engines.loop import Loop
-from pyclever.engines.select import Workshop
+from pyclever.engines.run_tuning import CURRENT_RUN
+from pyclever.engines.select import Variant, Workshop
+from pyclever.engines.trials import Choice, Trials
 from pyclever.threat.balls import Balls
 
-_FEWEST_CHUNKS = 200  # Below this, the budget does not cover the first timing and one trial.
-_BUDGET = 0.05  # Of the run's expected time.
-_GAIN = 0.9  # A trial must take less than this share of the best time so far: timings are noisy.
+# Below so many chunks, the budget does not cover the first timing and one trial. It is a share of the expected time.
+_FEWEST_CHUNKS, _BUDGET = 200, 0.05
+_FEWEST_GPU_CHUNKS, _GPU_BUDGET = 80, 0.1
 
-# Timings vary and choices change the rounding, so a call that is repeated must get its first choice again.
-# Only names and numbers are kept.
-_CHOICES: dict[Hashable, tuple[str, int]] = {}
+# Timings vary and choices change the rounding, so a call that is repeated must get its first choice again. These are
+# the winners of its trials, the fastest last. Only names and numbers are kept.
+_CHOICES: dict[Hashable, list[Choice]] = {}
 
 
-def choose(
-    workshop: Workshop, balls: Balls, contest: Contest, *, engine: str, chunk: int | None, points: int
-) -> tuple[str, Loop]:
-    """The engine's name and the loop for a run of this many points, of which the balls and the contest are typical.
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. A chunk that they fixed is a limit on memory."""
 
-    A chunk that the user fixed is a memory limit, so nothing else is tried then.
-    """
-    names = [engine] if engine != "auto" else workshop.preferences(min(chunk or points, points))
-    name = next(filter(workshop.engine, names), None)
-    if name is None:
-        raise ValueError(f"engine={engine!r} cannot run this model: {workshop.refusals[engine]}")
-    choice = name, chunk or _first_chunk(workshop, name)
-    if chunk is None and points >= _FEWEST_CHUNKS * choice[1] and not workshop.plain.model.random:
-        key = _signature(workshop.plain), name, engine, points, contest.rivals.shape[1]
+    engine: str
+    precision: str
+    chunk: int | None
+    inputs: int
+    points: int  # Of each input.
+
+
+def choose(workshop: Workshop, balls: Balls, contest: Contest, request: Request) -> tuple[Choice, list[str]]:
+    """The choice for a call of which the balls and the contest are typical, and notes on how it was made."""
+    on_gpu = workshop.plain.model.device.type == "cuda" and workshop.plain.backend.NAME == "triton"
+    if request.engine != "auto":
+        halves = request.engine == "tensor_core" and request.precision != "float32"
+        variants = [Variant(request.engine, "float16" if halves else None)]
+    elif on_gpu or workshop.plain.backend.NAME == "reference":
+        variants = [Variant("plain")]
+    else:
+        variants = _on_a_cpu(workshop, min(request.chunk or 2**62, request.inputs * request.points))
+    variant = next(filter(workshop.engine, variants), None)
+    if variant is None:
+        raise ValueError(f"engine={request.engine!r} cannot run this model: {workshop.refusals[variants[0]]}")
+    first = Choice(variant, request.chunk or _first_chunk(workshop, variant))
+    if workshop.plain.model.random:
+        return first, workshop.notes()
+    if on_gpu:
+        return _on_a_gpu(workshop, balls, contest, request, first)
+
+    choice, points = first, request.inputs * request.points
+    if request.chunk is None and points >= _FEWEST_CHUNKS * first.chunk:
+        key = _signature(workshop.plain), variant, request, contest.rivals.shape[1]
         if key not in _CHOICES:
-            _CHOICES[key] = _measure(workshop, balls, contest, choice, names[names.index(name) + 1 :], points)
-        if workshop.engine(_CHOICES[key][0]):
-            choice = _CHOICES[key]
-    return choice[0], _loop(workshop, *choice)
+            trials = Trials(workshop, balls, contest, first, points=points, budget=_BUDGET)
+            _search(workshop, trials, variants[variants.index(variant) + 1 :])
+            _CHOICES[key] = trials.winners
+        choice = _CHOICES[key][-1] if workshop.engine(_CHOICES[key][-1].variant) else first
+    return choice, workshop.notes()
 
 
-def _first_chunk(workshop: Workshop, name: str) -> int:
+def _on_a_cpu(workshop: Workshop, rows: int) -> list[Variant]:
+    """What "auto" may use when a chunk holds at most this many points, the likely fastest first."""
+    if rows < max(LANES, LANES * torch.get_num_threads() // 2):
+        workshop.refusals[Variant("lanes")] = f"a chunk of {rows} points is too small to fill the threads' lanes"
+    return [Variant(name) for name in ("lanes", "folded", "plain", "stacked")]
+
+
+def _first_chunk(workshop: Workshop, variant: Variant) -> int:
+    if workshop.plain.model.device.type == "cuda":
+        return chunk_of_tensor_core(workshop, variant) if variant.name == "tensor_core" else workshop.plain.chunk
     chunk = min(default_chunk(workshop.plain.model), workshop.plain.chunk)
-    if name != "lanes":
+    if variant.name != "lanes":
         return chunk
     full = LANES * torch.get_num_threads()  # Its memory goes by threads, and a chunk only has to keep them busy.
     return -(-chunk // full) * full
 
 
-def _loop(workshop: Workshop, name: str, chunk: int) -> Loop:
-    return replace(workshop.plain, engine=workshop.engine(name) or workshop.plain.engine, chunk=chunk)
-
-
-def _measure(
-    workshop: Workshop, balls: Balls, contest: Contest, best: tuple[str, int], others: list[str], points: int
-) -> tuple[str, int]:
-    began = time.perf_counter()
-    fastest = _seconds_a_point(_loop(workshop, *best), balls, contest)
-    deadline = began + _BUDGET * fastest * points
-
-    def trial(name: str, chunk: int) -> bool:
-        nonlocal best, fastest
-        # A trial runs two chunks, and may well be three times as slow as the best.
-        if chunk < 1 or time.perf_counter() + 6 * fastest * chunk > deadline or not workshop.engine(name):
-            return False
-        loop = _loop(workshop, name, chunk)
-        seconds = _seconds_a_point(loop, balls, contest)
-        if seconds >= _GAIN * fastest:
-            return False
-        best, fastest = (name, loop.chunk), seconds
-        return loop.chunk == chunk  # Otherwise memory ran out.
-
-    for name in others:
-        trial(name, _first_chunk(workshop, name))
-    if best[0] != "lanes":
-        first = best[1]
-        while trial(best[0], best[1] // 2):
+def _search(workshop: Workshop, trials: Trials, others: list[Variant]) -> None:
+    for variant in others:
+        trials.attempt(Choice(variant, _first_chunk(workshop, variant)))
+    if trials.best.variant.name != "lanes":
+        first = trials.best.chunk
+        while trials.attempt(replace(trials.best, chunk=trials.best.chunk // 2)):
             pass
         # A CPU's allocator gives no warning before the process is killed, so growth has a limit.
-        while first <= best[1] < 4 * first and trial(best[0], best[1] * 2):
-            pass
-    return best
+        while first <= trials.best.chunk < 4 * first:
+            if not trials.attempt(replace(trials.best, chunk=trials.best.chunk * 2)):
+                break
 
 
-def _seconds_a_point(loop: Loop, balls: Balls, contest: Contest) -> float:
-    count = loop.chunk
-    for _ in range(2):  # The first pass allocates and lets libraries choose their algorithms.
-        began = time.perf_counter()
-        loop.maxima(balls[:1], contest[:1], range(count), count).cpu()
-    return (time.perf_counter() - began) / count
+def _on_a_gpu(
+    workshop: Workshop, balls: Balls, contest: Contest, request: Request, first: Choice
+) -> tuple[Choice, list[str]]:
+    run, signature = CURRENT_RUN.get(), _signature(workshop.plain)
+    if run and signature in run.choices and workshop.engine(run.choices[signature][0].variant):
+        return run.choices[signature]
+    request = replace(request, inputs=max(run.inputs, request.inputs)) if run else request
+    points, earlier = request.inputs * request.points, run.precision if run else None
+    key = signature, request, contest.rivals.shape[1], earlier
+    search = GpuSearch(workshop, balls, contest, request.engine, request.precision, request.chunk, earlier)
+    if key not in _CHOICES and points >= _FEWEST_GPU_CHUNKS * first.chunk:
+        trials = Trials(workshop, balls, contest, first, points=points, budget=_GPU_BUDGET)
+        search.hold(trials)
+        _CHOICES[key] = trials.winners
+    choice = next(filter(search.admits, reversed(_CHOICES.get(key, []))), first)
+    short = ["the run is too short to pay for timing other engines"] * (
+        key not in _CHOICES and request.engine == "auto"
+    )
+    found = choice, [*short, *workshop.notes(), *search.notes(choice)]
+    if run:
+        run.choices[signature] = found
+    return found
 
 
 def _signature(loop: Loop) -> Hashable:

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from pyclever.adapter.layouts import as_frames
+from pyclever.engines.precision import REDUCED
+from pyclever.engines.run_tuning import tuning_as_one
 from pyclever.errors import naming_inputs
 from pyclever.loaders.inputs import Inputs
 from pyclever.progress import reporting
@@ -25,7 +27,7 @@ from pyclever.runs.ranks import Share
 from pyclever.runs.task import Task
 from pyclever.threat.bounds import Bounds
 
-_MOST_INPUTS, _BLOCK_ELEMENTS = 512, 2**22
+_BLOCK, _GPU_BLOCK = (512, 2**22), (4096, 2**25)  # The most inputs and elements in one call.
 _SPOT_CHECKS = 4  # Of the other writers' inputs, besides all of this one's.
 _TUNING = (
     "backend",
@@ -48,7 +50,9 @@ class Writer:
     ) -> None:
         assert first.x is not None
         self.folder, self.name, self.share, self.task, self.inputs, self.plan = folder, name, share, task, inputs, plan
-        self.shape, self.most = first.x.shape, max(1, min(_MOST_INPUTS, _BLOCK_ELEMENTS // first.x.numel()))
+        weights = task.model.parameters() if isinstance(task.model, torch.nn.Module) else iter(())
+        most_inputs, elements = _GPU_BLOCK if (plan.device or next(weights, first.x).device).type == "cuda" else _BLOCK
+        self.shape, self.most = first.x.shape, max(1, min(most_inputs, elements // first.x.numel()))
         if task.NEEDS_LABELS:
             required([first.label])
         self._box = Bounds.parse(task.settings["bounds"], self.shape)
@@ -133,9 +137,14 @@ class Writer:
             return
         with self.folder.turn():
             self.folder.reopen()
+            precision = self._precision_so_far()
         size, started = self._first_block, False
         shown = self.share.leads and self.plan.progress
-        with reporting(shown, len(todo)) as advance, closing(stream(self.inputs, todo, self.shape, self.most)) as reads:
+        with (
+            tuning_as_one(len(todo), precision),
+            reporting(shown, len(todo)) as advance,
+            closing(stream(self.inputs, todo, self.shape, self.most)) as reads,
+        ):
             while block := list(islice(reads, size)):
                 began = time.perf_counter()
                 notes, rows = self._measured(block, advance)
@@ -148,6 +157,11 @@ class Writer:
                 # Blocks grow to hide the cost of a call's checks, and stay short enough to lose little to a kill.
                 fitting = int(len(block) * self.task.BLOCK_SECONDS / (time.perf_counter() - began))
                 size = max(1, min(self.most, 4 * size, fitting))
+
+    def _precision_so_far(self) -> str | None:
+        """That of the folder's rows: a reduced one if any of them has it. None if there are no rows."""
+        used = {line["tuning"].get("precision") if "tuning" in line else None for line in self.folder.lines()}
+        return next((one for one in REDUCED if one in used), "float32" if used else None)
 
     def _measured(self, block: Sequence[Read], advance: Callable[[float], object]) -> tuple[list[Row], list[Row]]:
         """A note of the tuning choices if they are new, and the block's records."""

@@ -15,7 +15,8 @@ from pyclever.errors import warn
 from pyclever.fit.api import warn_if_few
 from pyclever.fit.result import DEFAULT_PENALTY, FEWEST_MAXIMA
 from pyclever.progress import reporting
-from pyclever.scoring.measure import Options, measure
+from pyclever.scoring.estimation import Options
+from pyclever.scoring.measure import measure
 from pyclever.scoring.radius import parse_radius
 from pyclever.scoring.result import CleverResult
 from pyclever.scoring.targets import parse_target
@@ -74,12 +75,15 @@ def clever(
             prediction, the margin and the gradients are taken after it.
         backend: "auto", "native", "triton" or "reference".
         engine: How gradients are computed. "auto" takes a faster, private rewrite of the model if it matches the
-            original on a probe, and "plain" runs the model as it is. The others are "lanes", "folded", "stacked",
-            "compiled", "cuda_graph" and "fused_dense"; one that was named and cannot run is an error.
+            original on a probe and, on a GPU, wins a timed trial. "plain" runs the model as it is. The others are
+            "lanes", "folded", "stacked", "tensor_core", "compiled", "cuda_graph" and "fused_dense"; one that was named
+            and cannot run is an error.
         chunk: The most points in one forward pass. It bounds the memory, and changes results by rounding alone. None
-            chooses it, for a long run by measuring.
+            chooses it: on a GPU by the free memory, and for a long run by measuring.
         precision: "auto" is float64 for a float64 model and otherwise float32, on a copy of a half-precision model.
-            The others are "float64", "float32", "tf32", "float16" and "bfloat16".
+            In a long run on a GPU it takes float16 or TF32 if their error on this model is far below that between two
+            seeds, and ``settings["precision"]`` says so. The others are "float64", "float32", "tf32", "float16" and
+            "bfloat16".
         progress: True for a progress bar on standard error, or a function that is told after each chunk how many
             inputs' worth of work it was. These amounts add up to N.
 
@@ -111,10 +115,10 @@ def clever(
         anchor=flag("anchor", anchor),
         order=whole_number("order", order, least=1, most=2),
         engine=one_of("engine", engine, ("auto", *ENGINES)),
+        precision=one_of("precision", precision, PRECISIONS),
         chunk=None if chunk is None else whole_number("chunk", chunk, least=1),
     )
     one_of("backend", backend, ("auto", *BACKENDS))
-    one_of("precision", precision, PRECISIONS)
     if options.order == 2:
         _require_second_order(options, transform)
     if hasattr(type(model), "_clever"):  # A shield, which is scored through its parts.
@@ -129,11 +133,11 @@ def clever(
     verdicts.warn_of_doubts()
     settings = {
         **vars(options),
-        **choices,
         "bounds": box.describe(),
         "backend": chosen.NAME,
         "backend_reason": reason,
         **net.describe(precision),
+        **choices,
         "penalty": DEFAULT_PENALTY,
         "stream_version": STREAM_VERSION,
     }

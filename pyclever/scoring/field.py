@@ -1,5 +1,6 @@
 """Several inputs with their rivals, measured for any subset of those."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -13,44 +14,49 @@ from pyclever.threat.balls import Balls
 
 @dataclass(frozen=True)
 class Field:
-    """The balls are on the model's device. Masks and results are CPU tensors (inputs, columns, ...)."""
+    """Everything is on the model's device. Masks and results are (inputs, columns, ...).
+
+    Each method waits for the host once, to learn how many rivals the inputs have, however many inputs there are.
+    """
 
     loop: Loop
+    original: Loop  # Runs the model as it is, in chunks that suit that.
     balls: Balls
     predicted: Tensor  # (inputs,)
     classes: Tensor  # (inputs, columns) The class that each column stands for.
     margins: Tensor  # (inputs, columns)
+    nonfinite: Tensor  # (inputs,) Set when a maximum of the input's turns out not to be finite.
 
     def narrowed(self, rivals: Tensor) -> tuple["Field", tuple[Tensor, Tensor]]:
         """The field with as few columns as hold the masked rivals, and the index that narrows other tensors alike."""
         columns = (~rivals).argsort(dim=1, stable=True)[:, : int(rivals.sum(1).max())]
-        index = torch.arange(len(rivals), device="cpu")[:, None], columns
+        index = torch.arange(len(rivals), device=rivals.device)[:, None], columns
         return replace(self, classes=self.classes[index], margins=self.margins[index]), index
 
     def maxima(self, rivals: Tensor, points: range, samples: int, advance: Callable[[int], object] = int) -> Tensor:
         """Batch maxima over these points for the masked rivals, and 0 elsewhere: (inputs, columns, batches)."""
         found = self.margins.new_zeros(*rivals.shape, -(-points.stop // samples))
         for inputs, columns in equal_groups(rivals) if points else ():
-            found[inputs[:, None], columns] = self.loop.maxima(
-                *self.part(inputs, columns), points, samples, advance
-            ).cpu()
+            found[inputs[:, None], columns] = self.loop.maxima(*self.part(inputs, columns), points, samples, advance)
+        self.nonfinite.logical_or_(found.isinf().flatten(1).any(1))
         return found
 
     def anchors(self, rivals: Tensor) -> Tensor:
         """The gradient norms at the inputs for the masked rivals, and 0 elsewhere: (inputs, columns)."""
         found = self.margins.new_zeros(rivals.shape)
         for inputs, columns in equal_groups(rivals):
-            found[inputs[:, None], columns] = self.loop.norms_at_centers(*self.part(inputs, columns)).cpu()
+            found[inputs[:, None], columns] = self.original.norms_at_centers(*self.part(inputs, columns))
         return found
 
     def part(self, inputs: Tensor, columns: Tensor) -> tuple[Balls, Contest]:
-        device, classes = self.loop.model.device, self.classes[inputs[:, None], columns]
-        return self.balls[inputs.to(device)], Contest(self.predicted[inputs].to(device), classes.to(device))
+        return self.balls[inputs], Contest(self.predicted[inputs], self.classes[inputs[:, None], columns])
 
 
 def equal_groups(rivals: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """The inputs (I,) that have equally many rivals in a mask, and so can share a chunk, and their columns (I, R)."""
     counts = rivals.sum(1)
-    for count in torch.unique(counts[counts > 0]).tolist():
-        inputs = (counts == count).nonzero().flatten()
-        yield inputs, rivals[inputs].nonzero()[:, 1].view(-1, count)
+    sizes = sorted(Counter(counts.tolist()).items())
+    columns = (~rivals).argsort(dim=1, stable=True)
+    for (count, _), inputs in zip(sizes, counts.argsort(stable=True).split([size for _, size in sizes]), strict=True):
+        if count:
+            yield inputs, columns[inputs, :count]

@@ -34,8 +34,8 @@ def automatic_radii(field: Field, rivals: Tensor) -> Tensor:
     The answer is interpolated between trial radii, so rounding cannot tip it to a distant value.
     """
     balls = field.balls
-    span = balls.span().cpu()
-    diameter = torch.linalg.vector_norm(balls.upper - balls.lower, balls.norm).cpu()
+    span = balls.span()
+    diameter = torch.linalg.vector_norm(balls.upper - balls.lower, balls.norm)
     limits = torch.finfo(span.dtype).eps * span, diameter.minimum(_UNBOUNDED * span)
 
     likeliest = _least(field.margins, rivals, _RANKED)
@@ -55,7 +55,7 @@ def automatic_radii(field: Field, rivals: Tensor) -> Tensor:
     needs: list[Tensor] = []
     while going.any() and len(trials) < _MOST_TRIALS:
         trials.insert(0, largest / _RATIO ** len(trials))
-        sized = replace(field, balls=balls.resized(trials[0].to(balls.radii.device)))
+        sized = replace(field, balls=balls.resized(trials[0]))
         norms = sized.maxima(going, range(_POINTS), _POINTS)[:, :, 0].nan_to_num(0.0, 0.0)
         needs.insert(0, wanted(norms.maximum(anchors)).amin(1).clamp(*limits))
         if len(trials) >= _FEWEST_TRIALS:

@@ -36,7 +36,8 @@ class Race:
         return Race(field, alive[index], self.norms[index], self.anchors[index])
 
     def forecast(self, slack: float, spreads: float) -> Tensor:
-        parts = (tensor.split(4) for tensor in (self.norms, self.anchors, self.alive))  # Keeps temporaries small.
+        together = 4 if self.norms.device.type == "cpu" else len(self.norms)  # Small temporaries, or few launches.
+        parts = (tensor.split(together) for tensor in (self.norms, self.anchors, self.alive))
         return torch.cat([_forecast(*part, slack=slack, spreads=spreads) for part in zip(*parts, strict=True)])
 
     def may_win(self, forecast: Tensor) -> Tensor:

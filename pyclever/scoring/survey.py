@@ -1,11 +1,9 @@
 """A first look at every rival, for models with too many classes to race them all."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
-from pyclever.scoring.field import Field
+from pyclever.scoring.field import Field, equal_groups
 
 _COPIES = 16  # The rivals are dealt to copies of the input, so that a backward pass is a batch and not a single row.
 _DIRECTIONS = 24  # At the input, and as many again at points of its ball.
@@ -20,38 +18,46 @@ def survey(field: Field, rivals: Tensor) -> Tensor:
     jumps would drown them.
     """
     model = field.loop.model
-    measure = _sketched if field.balls.norm == 2 and model.dtype.itemsize > 2 and model.transform is None else _exact
-    found = torch.zeros_like(field.margins)
-    for i in rivals.any(1).nonzero().flatten().tolist():
-        columns = rivals[i].nonzero().flatten()
-        found[i, columns] = measure(field, i, columns).to(found.dtype)
+    sketching = field.balls.norm == 2 and model.dtype.itemsize > 2 and model.transform is None
+    measure, rows = (_sketched, _DIRECTIONS) if sketching else (_exact, 2 * _COPIES)
+    found, together = torch.zeros_like(field.margins), max(1, field.loop.chunk // rows)
+    for group, their_columns in equal_groups(rivals):
+        for inputs, columns in zip(group.split(together), their_columns.split(together), strict=True):
+            found[inputs[:, None], columns] = measure(field, inputs, columns).to(found.dtype)
     return found
 
 
-def _exact(field: Field, i: int, columns: Tensor) -> Tensor:
+def _exact(field: Field, inputs: Tensor, columns: Tensor) -> Tensor:
     """The larger of the norms at the input and at the first point of its ball."""
-    dealt = torch.cat([columns, columns[: -len(columns) % _COPIES]]).view(_COPIES, -1)
-    balls, contest = field.part(dealt.new_full((2 * _COPIES,), i), dealt.repeat(2, 1))
-    balls.radii[:_COPIES] = 0
-    return field.loop.maxima(balls, contest, range(1), 1).cpu().view(2, -1).amax(0)[: len(columns)]
+    count, rivals = columns.shape
+    dealt = torch.cat([columns, columns[:, : -rivals % _COPIES]], dim=1).view(count * _COPIES, -1)
+    balls, contest = field.part(inputs[:, None].expand(-1, _COPIES).flatten().repeat(2), dealt.repeat(2, 1))
+    balls.radii[: len(dealt)].zero_()
+    norms = field.loop.maxima(balls, contest, range(1), 1).reshape(2, count, -1).amax(0)[:, :rivals]
+    field.nonfinite[inputs] |= norms.isinf().any(1)
+    return norms
 
 
-def _sketched(field: Field, i: int, columns: Tensor) -> Tensor:
+def _sketched(field: Field, inputs: Tensor, columns: Tensor) -> Tensor:
     """Along random directions, a margin's mean squared change is proportional to its gradient's squared L2 norm."""
-    loop, ball = field.loop, field.balls[i : i + 1]
-    size = ball.centers.shape[1]
-    small = replace(ball, radii=torch.full_like(ball.radii, _STEP * (ball.centers.norm().item() or size**0.5)))
+    loop, (balls, contest) = field.original, field.part(inputs, columns)
+    count, size = balls.centers.shape
+    lengths = balls.centers.norm(dim=1)
+    small = balls.resized(_STEP * torch.where(lengths > 0, lengths, size**0.5))
+
+    def margins(points: Tensor) -> Tensor:
+        logits = loop.logits(points.view(-1, *loop.model.shape)).unflatten(0, (count, -1))
+        classes = torch.cat([contest.predicted[:, None], contest.rivals], dim=1)
+        chosen = logits.gather(2, classes[:, None].expand(-1, logits.shape[1], -1))
+        return chosen[:, :, :1] - chosen[:, :, 1:]
+
     changes = []
     for start in range(0, _DIRECTIONS, most := loop.chunk):
-        inner, nearby = ball.centers.new_empty(2, 1, min(most, _DIRECTIONS - start), size)
-        loop.backend.sample(inner, ball, seed=loop.seed, start=start)
+        inner, nearby = (balls.centers.new_empty(count, min(most, _DIRECTIONS - start), size) for _ in range(2))
+        loop.backend.sample(inner, balls, seed=loop.seed, start=start)
         loop.backend.sample(nearby, small, seed=loop.seed, start=2**62 + start)  # Points that no score uses.
-        moved = (inner + (nearby - ball.centers).roll(1, 2)).clamp(ball.lower, ball.upper)  # Rolled: a new direction.
-        near, before, after = (_margins(field, i, columns, points) for points in (nearby, inner, moved))
-        changes += [near - field.margins[i, columns], after - before]
-    return torch.cat(changes).double().norm(dim=0)
-
-
-def _margins(field: Field, i: int, columns: Tensor, points: Tensor) -> Tensor:
-    logits = field.loop.logits(points.view(-1, *field.loop.model.shape))
-    return logits[:, field.predicted[i], None] - logits[:, field.classes[i, columns]]
+        moved = balls.clip(inner + (nearby - balls.centers[:, None]).roll(1, 2))  # Rolled: a new direction.
+        changes += [margins(nearby) - field.margins[inputs[:, None], columns][:, None], margins(moved) - margins(inner)]
+    found = torch.cat(changes, dim=1)
+    largest = found.abs().amax(1).clamp(min=torch.finfo(found.dtype).tiny)  # Keeps the squares in range.
+    return (found / largest[:, None]).norm(dim=1) * largest

@@ -46,7 +46,7 @@ def choose_rivals(
         chosen = logits.masked_fill(~possible, math.inf).argmin(1)
     elif target == "random":
         chosen = predicted.new_tensor(
-            [_random_class(single, mask, seed) for single, mask in zip(x, possible, strict=True)]
+            [_random_class(single, mask, seed) for single, mask in zip(x.cpu(), possible, strict=True)]
         )
     else:
         if wrong := [c for c in np.atleast_1d(target).tolist() if not 0 <= c < classes]:

@@ -10,6 +10,8 @@ from torch import Tensor
 from pyclever.backends.base import Backend
 from pyclever.errors import name_inputs, warn
 from pyclever.fit.result import DEFAULT_PENALTY, from_table, unfitted_row
+from pyclever.scoring.estimation import Estimates
+from pyclever.scoring.field import equal_groups
 from pyclever.scoring.result import CleverResult
 
 _DOUBTS = {
@@ -28,7 +30,7 @@ class Verdicts:
     def __init__(self, logits: Tensor, predicted: Tensor, target: Tensor, radii: Tensor, batches: int) -> None:
         count = len(logits)
         self._dtype = radii.dtype
-        self._logits, self._radii = logits.double().numpy(), radii.double().numpy()
+        self._logits, self._radii = logits.double().numpy(), radii.double().numpy().copy()
         self._predicted, self._target = predicted.numpy(), target.numpy().copy()
         self._numbers = {name: np.full(count, math.nan) for name in ("score", "margin", "lipschitz", "low", "high")}
         self._maxima = np.full((count, batches), math.nan)
@@ -42,7 +44,15 @@ class Verdicts:
             "no_rival",
         ).astype(object)
 
-    def record(
+    def record(self, inputs: Tensor, found: Estimates, backend: Backend) -> None:
+        """Fit and judge these inputs. The estimates are on the CPU."""
+        self._radii[inputs.numpy()] = found.radii.double().numpy()
+        for rows, columns in equal_groups(found.scored):
+            chosen = rows[:, None], columns
+            parts = found.classes[chosen], found.maxima[chosen], found.anchors[chosen]
+            self._judge(inputs[rows], *parts, backend, None if found.slopes is None else found.slopes[chosen])
+
+    def _judge(
         self, inputs: Tensor, rivals: Tensor, maxima: Tensor, anchors: Tensor, backend: Backend, slopes: Tensor | None
     ) -> None:
         """Judge inputs (I,) by their rivals (I, R), the maxima (I, R, batches) and the norms at the inputs (I, R).

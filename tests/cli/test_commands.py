@@ -177,6 +177,22 @@ def test_info(capsys, monkeypatch):
     assert re.search(r"native +works.*\ntriton +unavailable: .*\nreference +works", capsys.readouterr().out)
 
 
+def test_the_self_test_passes_and_can_fail(capsys, monkeypatch):
+    from pyclever.diagnostics import selftest
+
+    monkeypatch.setattr(selftest, "NETWORKS", ("MLP",))
+    monkeypatch.setattr(selftest, "_SECONDS", 0)
+    assert main(["info", "--check", "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)["check"]
+    assert len(rows) == 2
+    assert all(row["error"] < 1e-3 and row["speed"] > 0 for row in rows)
+    monkeypatch.setattr(selftest, "_TOLERANCES", {"float32": 1e-12, "float16": 1e-12})
+    assert main(["info", "--check"]) == 3
+    printed = capsys.readouterr()
+    assert "FAILED: its gradient norms are" in printed.out
+    assert "the self-test of plain on MLP" in printed.err
+
+
 def test_the_demo_ends_with_a_report_in_which_adversarial_training_pays(capsys, tmp_path):
     assert main(["demo", "--out", str(tmp_path), "--json"]) == 0
     ranking = json.loads(capsys.readouterr().out)["sections"][0]

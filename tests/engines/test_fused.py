@@ -26,7 +26,7 @@ def compared(model, x, engine, **options):
 def launches(monkeypatch):
     """Counts the launchers' calls, by name."""
     counts = {}
-    for module, name in (("relay", "relay"), ("sampler", "sample"), ("reduction", "reduce")):
+    for module, name in (("sampler", "sample"), ("reduction", "reduce")):
         module, counts[name] = installed_module(f"kernels.{module}"), 0
 
         launcher = getattr(module, name)
@@ -45,7 +45,8 @@ def launches(monkeypatch):
 def test_the_graph_path_with_a_partial_last_chunk(norm, launches):
     reason = compared(convnet(), torch.rand(2, 3, 8, 8), "cuda_graph", norm=norm, samples=3, chunk=32)
     assert ("eager" in reason) == (DEVICE == "cpu")
-    assert launches["relay"] == (5 if DEVICE == "cpu" else 4)  # The probe's 2 and the run's 3, or 1 and a capture each.
+    # Three probes of 1 step and two of 2, and the run's 4. A graph replays one of those without a launcher.
+    assert launches["sample"] == (11 if DEVICE == "cpu" else 10)
 
 
 def test_the_graph_path_resumes_after_screening():
@@ -60,11 +61,11 @@ def test_a_model_that_cannot_be_captured_runs_eagerly():
 
 def test_one_launch_reduces_every_rival(launches):
     quick(convnet(20).to(DEVICE), torch.rand(1, 3, 8, 8), backend="triton", engine="plain", screen=False, chunk=20)
-    assert launches == {"sample": 2, "reduce": 3, "relay": 0}  # Two chunks, and the anchor.
+    assert launches == {"sample": 2, "reduce": 3}  # Two chunks, and the anchor.
 
 
 @pytest.mark.parametrize("norm", NORMS)
-def test_the_dense_path_writes_no_points_or_input_gradients(norm, launches):
+def test_the_dense_path_takes_no_input_gradient_in_pytorch(norm):
     layers = (
         nn.Linear(75, 131),
         nn.BatchNorm1d(131),
@@ -75,8 +76,10 @@ def test_the_dense_path_writes_no_points_or_input_gradients(norm, launches):
     )
     mean = torch.rand(3, 1, 1)
     model = Wrapped(nn.Sequential(*layers), lambda net, z: net(((z - mean.to(z)) / 0.3).view(len(z), -1)))
-    compared(with_statistics(model), torch.rand(2, 3, 5, 5), "fused_dense", norm=norm, samples=1, anchor=False)
-    assert launches == {"sample": 1, "reduce": 1, "relay": 0}  # Those of the probe's original.
+    rows, forward = [], model.function
+    model.function = lambda net, z: rows.append(len(z)) or forward(net, z)
+    assert not compared(with_statistics(model), torch.rand(2, 3, 5, 5), "fused_dense", norm=norm, samples=1)
+    assert rows.count(40) == 1  # The reference's. The engine runs the model on probes alone.
 
 
 @pytest.mark.parametrize(
@@ -85,7 +88,6 @@ def test_the_dense_path_writes_no_points_or_input_gradients(norm, launches):
         (lambda net, z: net(z.relu()), "first layer is not dense"),
         (lambda net, z: z.sin(), "first layer is not dense"),
         (lambda net, z: net(z) + z, "bypasses"),
-        (lambda net, z: net(z) / len(z), "differ from the original's"),
     ],
 )
 def test_models_that_the_dense_path_refuses(forward, reason):
@@ -99,14 +101,14 @@ def test_models_that_the_dense_path_refuses(forward, reason):
         )
 
 
-@pytest.mark.parametrize("engine", ["cuda_graph", "fused_dense"])
+@pytest.mark.parametrize("engine", ["cuda_graph", "fused_dense", "tensor_core"])
 def test_the_fused_paths_need_triton(engine):
     with pytest.raises(ValueError, match="needs the triton backend"):
         quick(nn.Linear(4, 4), torch.rand(1, 4), engine=engine)
 
 
 @pytest.mark.skipif(DEVICE == "cpu", reason="needs a CUDA device")
-@pytest.mark.parametrize("engine", ["plain", "stacked"])
+@pytest.mark.parametrize("engine", ["plain", "stacked", "tensor_core"])
 def test_the_loop_never_waits_for_the_host(engine, monkeypatch):
     from pyclever.engines.loop import Loop
 

@@ -1,10 +1,10 @@
 import pytest
 import torch
-import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from architectures import STEPS, Residual, headed, random_network
 from pyclever.compiled import core
 from pyclever.engines.lanes import program
 from toys import NORMS, Wrapped, assert_close, quick, with_statistics
@@ -25,24 +25,6 @@ def assert_matches_float64(model, shape, norm=2):
     assert_close(found.class_scores, expected.class_scores, rtol=0.01)
 
 
-class Residual(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("mean", torch.rand(3, 1, 1))
-        self.stem = nn.Sequential(nn.Conv2d(3, 20, 5, 1, 2), nn.BatchNorm2d(20), nn.ReLU(True), nn.MaxPool2d(3, 2, 1))
-        self.a = nn.Sequential(nn.Conv2d(20, 23, 3, 1, 1), nn.BatchNorm2d(23), nn.ReLU(), nn.Conv2d(23, 20, 3, 1, 1))
-        self.b, self.skip = nn.Conv2d(20, 24, 3, 2, 1, bias=False), nn.Conv2d(20, 24, 1, 2)
-        self.norm, self.head = nn.BatchNorm2d(24), nn.Sequential(nn.Dropout(), nn.Linear(24, 5))
-
-    def forward(self, x):
-        x = self.stem((x - self.mean) / 0.25)
-        h = self.a(x)
-        h += x
-        x = F.relu(h, inplace=True)
-        x = self.b(x) + self.skip(x) + F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 2, 2))
-        return self.head(F.adaptive_avg_pool2d(self.norm(x).relu() - x, 1).view(x.size(0), -1))
-
-
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("instructions", INSTRUCTION_SETS)
 def test_a_residual_network_with_every_kind_of_step(norm, instructions, monkeypatch):
@@ -54,11 +36,6 @@ def test_a_residual_network_with_every_kind_of_step(norm, instructions, monkeypa
     finally:
         core().select_instruction_set(best)
     assert kinds == set(program.KINDS)
-
-
-def headed(body, shape, classes=3):
-    features = body(torch.rand(2, *shape)).flatten(1).shape[1]
-    return with_statistics(nn.Sequential(body, nn.Flatten(), nn.Linear(features, classes)))
 
 
 @given(st.data())
@@ -84,26 +61,7 @@ def test_winograd_tiles_at_every_edge(padding, channels, size, monkeypatch):
     assert tiled[0] is not None
 
 
-@pytest.mark.parametrize(
-    "step",
-    [
-        lambda h: F.max_pool2d(h, 2).relu(),
-        lambda h: F.max_pool2d(h.relu(), (2, 3), (1, 2), 1, (2, 1)) * -2,
-        lambda h: F.avg_pool2d(h.relu(), 3, 2, 1),
-        lambda h: F.avg_pool1d(h.flatten(2), 4).relu(),
-        lambda h: h.relu().mean(1),
-        lambda h: h.mean((-1, 1), keepdim=True).relu(),
-        lambda h: h.relu() + h.transpose(2, 3),
-        lambda h: (h + h).relu() + h.relu(),
-        lambda h: h.relu().relu().permute(0, 2, 3, 1).contiguous(),
-        lambda h: (1 - (-h).relu())[..., 1:, 0],
-        lambda h: (h * torch.linspace(-1, 2, 6).to(h.dtype) + 0.1).relu(),
-        lambda h: F.max_pool2d(F.pad(h, (1, 0, 0, 1)), 2),
-        lambda h: h[:, [0, 0, 2]].relu(),
-        lambda h: (h.relu(), h * 3)[0],
-        lambda h: (h.to(h.dtype) + torch.ones(6).type_as(h)).relu(),
-    ],
-)
+@pytest.mark.parametrize("step", STEPS)
 def test_other_steps(step):
     body = Wrapped(nn.Conv2d(2, 4, 3), lambda convolution, x: step(convolution(x)))
     assert_matches_float64(headed(body, (2, 8, 8)), (2, 8, 8))
@@ -128,3 +86,8 @@ def test_overflow_is_a_failure_and_not_a_score():
     with pytest.warns(match="NaN or infinite in the ball around input 1"):
         result = quick(model, torch.tensor([[2e18], [3e18]]), bounds=None, radius=1e18, engine="lanes")
     assert result.status == ("capped", "nonfinite_gradient")
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_architectures(seed):
+    assert_matches_float64(*random_network(seed), NORMS[seed % 3])

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from pyclever import clever
-from pyclever.engines import tuning
+from pyclever.engines import trials, tuning
 from toys import assert_close, convnet, quick
 
 
@@ -46,9 +46,9 @@ def timed(monkeypatch):
     monkeypatch.setattr(tuning, "LANES", 1)
 
     def use(seconds):
-        trials = []
-        monkeypatch.setattr(tuning, "_seconds_a_point", lambda loop, *_: trials.append(loop) or seconds(loop))
-        return trials
+        loops = []
+        monkeypatch.setattr(trials, "seconds_a_point", lambda loop, *_: loops.append(loop) or seconds(loop))
+        return loops
 
     return use
 
@@ -58,17 +58,17 @@ def test_a_long_run_takes_what_measures_fastest_and_repeats_its_choice(timed):
     timed(lambda loop: (1 if getattr(loop.engine, "stacked", False) else 2) * (1 + abs(loop.chunk - 16) / 16))
     first = quick(model, x, samples=100)
     assert (first.settings["engine"], first.settings["chunk"]) == ("stacked", 16)
-    trials = timed(lambda loop: 1)
+    loops = timed(lambda loop: 1)
     assert torch.equal(quick(model, x, samples=100).maxima, first.maxima)
     assert_close(first.score, quick(model, x, samples=100, chunk=64).score, rtol=0.01)
     assert quick(model, x).settings["engine"] == "lanes"
-    assert not trials  # Not for a repeat, a fixed chunk or a short run.
+    assert not loops  # Not for a repeat, a fixed chunk or a short run.
 
 
 def test_tuning_stops_when_it_would_not_pay(timed):
-    trials = timed(lambda loop: 1e-15)
+    loops = timed(lambda loop: 1e-15)
     quick(convnet(), torch.rand(1, 3, 8, 8), samples=100)
-    assert len(trials) == 1
+    assert len(loops) == 1
 
 
 def test_ctrl_c_reaches_a_long_call_into_the_core(monkeypatch):

@@ -1,14 +1,14 @@
 """A rewrite is used only where it is right, and the result says what ran."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from pyclever.engines import folding
-from pyclever.engines.lanes import rules
+from pyclever.graph import rules
 from toys import Wrapped, assert_close, convnet, quick, with_statistics
 
 
@@ -124,12 +124,11 @@ def test_hooks_and_functions_are_left_alone(x):
 
 
 def test_a_wrong_rewrite_is_caught_by_the_probe(x, monkeypatch):
-    def wrong(*args, right=folding.batch_norm_affine, **kwargs):
-        scale, shift = right(*args, **kwargs)
-        return 1.01 * scale, shift
+    def wrong(*args, **kwargs):
+        right = rules.batch_norm(*args, **kwargs)
+        return replace(right, scale=1.01 * right.scale)
 
-    for module in (folding, rules):
-        monkeypatch.setattr(module, "batch_norm_affine", wrong)
+    monkeypatch.setitem(rules.RULES, "batch_norm", wrong)
     settings = assert_same_as_plain(convnet(), x)
     assert settings["engine"] == "plain"
     assert settings["engine_reason"].count("differ from the original's") == 2

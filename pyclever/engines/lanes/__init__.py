@@ -1,1 +1,1 @@
-"""Piecewise-linear networks, translated for the C++ core, which runs sixteen points to a vector."""
+"""Piecewise-linear networks, lowered to the C++ core, which runs sixteen points to a vector."""

@@ -3,10 +3,11 @@ from torch import Tensor
 
 from pyclever.adapter.model import Model
 from pyclever.backends.base import Backend
-from pyclever.engines.base import Job, PointEngine, UnsupportedError
+from pyclever.engines.base import Job, PointEngine
 from pyclever.engines.lanes.program import assemble
-from pyclever.engines.lanes.translate import translate
-from pyclever.engines.tracing import Trace
+from pyclever.engines.layers.lowering import lower
+from pyclever.errors import UnsupportedError
+from pyclever.graph.nodes import Graph
 from pyclever.threat.norms import dual
 
 LANES = 16
@@ -15,11 +16,11 @@ LANES = 16
 class Lanes(PointEngine):
     """Runs the forward pass, every backward pass and the norms in the C++ core, on a copy of the weights."""
 
-    def __init__(self, model: Model, backend: Backend, trace: Trace) -> None:
+    def __init__(self, model: Model, backend: Backend, graph: Graph) -> None:
         super().__init__(model, backend)
         if backend.NAME != "native" or model.dtype != torch.float32 or model.autocast:
             raise UnsupportedError("it needs the native backend and float32")
-        self._network = assemble(*translate(trace))
+        self._network = assemble(lower(graph))
 
     def absorb(self, job: Job, points: Tensor, start: int) -> None:
         points = self.model.transformed(points.view(-1, *self.model.shape)).view_as(points)

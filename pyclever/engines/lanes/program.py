@@ -1,14 +1,13 @@
-"""From layers to the steps of csrc/steps.hpp: the forward pass, its transpose, and a place in memory for each."""
+"""From layers to the steps of csrc/steps.hpp."""
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from pyclever.compiled import core
-from pyclever.engines.lanes.graph import Layer
+from pyclever.engines.layers.layer import Layer, Network
+from pyclever.engines.layers.schedule import Step, allocate, backward_pass, forward_pass
 
 KINDS = ("product", "winograd", "gather", "max_pool", "unpool")
 _NONE = np.empty(0, np.float32)
@@ -16,34 +15,11 @@ _NONE = np.empty(0, np.float32)
 _FILTER = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 
 
-@dataclass(eq=False)
-class _Buffer:
-    size: int
-    offset: int = -1
-
-
-@dataclass(frozen=True)
-class _Step:
-    layer: Layer | None  # Whose operation it runs; None copies.
-    transposed: bool
-    input: _Buffer
-    output: _Buffer
-    addend: _Buffer | None = None
-    relu: Layer | None = None  # Whose ReLU it records or applies.
-
-
-def assemble(layers: list[Layer], input_places: np.ndarray, logit_places: np.ndarray) -> Any:
+def assemble(lowered: Network) -> Any:
     """A Network of the C++ core. It holds copies of the weights."""
-    values: dict[Layer | None, _Buffer] = {layer: _Buffer(layer.size) for layer in layers}
-    forward = [
-        _Step(layer, False, values[layer.source], values[layer], values.get(layer.addend), _relu(layer))
-        for layer in layers
-        if layer.source is not None
-    ]
-    cotangent = _Buffer(layers[-1].size)
-    backward, gradient = _transpose(layers, cotangent)
-    # Only masks outlive the forward pass, so the two passes share one workspace.
-    elements = max(_allocate(forward, values[layers[0]]), _allocate(backward, cotangent))
+    layers = lowered.layers
+    forward, backward = forward_pass(layers), backward_pass(layers)
+    elements = max(allocate(forward), allocate(backward))  # Only masks outlive the forward pass.
     masks: dict[tuple[Layer | None, str], int] = {}
     total = 0
     for layer in layers:
@@ -52,9 +28,9 @@ def assemble(layers: list[Layer], input_places: np.ndarray, logit_places: np.nda
         masks[layer, "pool"] = total
         total += layer.size * layer.table.shape[1] if layer.kind == "max_pool" else 0
 
-    ends = (values[layers[0]], values[layers[-1]], cotangent, gradient)
-    network = core().Network(*(buffer.offset for buffer in ends), elements, total, input_places, logit_places)
-    for step in (*forward, *backward):
+    ends = (buffer.offset for buffer in (forward.first, forward.last, backward.first, backward.last))
+    network = core().Network(*ends, elements, total, lowered.input_places, lowered.logit_places)
+    for step in (*forward.steps, *backward.steps):
         operation = _operation(step)
         network.add(
             **{**operation, "kind": KINDS.index(operation["kind"])},
@@ -69,49 +45,7 @@ def assemble(layers: list[Layer], input_places: np.ndarray, logit_places: np.nda
     return network
 
 
-def _relu(layer: Layer) -> Layer | None:
-    return None if layer.slope is None else layer
-
-
-def _transpose(layers: list[Layer], cotangent: _Buffer) -> tuple[list[_Step], _Buffer]:
-    """The backward pass: each layer's gradient is the sum over its readers, under its ReLU's mask."""
-    shares: dict[Layer, list[tuple[Layer | None, _Buffer]]] = defaultdict(list)
-    shares[layers[-1]].append((None, cotangent))
-    steps: list[_Step] = []
-    for layer in reversed(layers):
-        parts = sorted(shares[layer], key=lambda share: share[0] is not None)
-        free = parts[0][0] is None and (
-            len(parts) > 1 or layer.slope is None
-        )  # A plain share needs no step of its own.
-        total = parts.pop(0)[1] if free else None
-        for reader, buffer in parts:
-            steps.append(_Step(reader, True, buffer, _Buffer(layer.size), total))
-            total = steps[-1].output
-        if parts:
-            steps[-1] = replace(steps[-1], relu=_relu(layer))
-        gradient = total or cotangent
-        if layer.source is not None:
-            shares[layer.source].append((None if layer.kind == "copy" and not layer.weights.size else layer, gradient))
-        if layer.addend is not None:
-            shares[layer.addend].append((None, gradient))
-    return steps, gradient
-
-
-def _allocate(steps: list[_Step], first: _Buffer) -> int:
-    """Give each buffer the lowest offset that is free while it lives, and return the size of the whole."""
-    last_use = {buffer: i for i, step in enumerate(steps) for buffer in (step.input, step.addend) if buffer}
-    first.offset, live, peak = 0, [first], first.size
-    for i, step in enumerate(steps):
-        offset = 0
-        for other in sorted(live, key=lambda buffer: buffer.offset):
-            if offset + step.output.size > other.offset:
-                offset = other.offset + other.size
-        step.output.offset, peak = offset, max(peak, offset + step.output.size)
-        live = [buffer for buffer in (*live, step.output) if last_use.get(buffer, len(steps)) > i]
-    return peak
-
-
-def _operation(step: _Step) -> dict[str, Any]:
+def _operation(step: Step) -> dict[str, Any]:
     """The fields of a Step that describe its sum."""
     layer, size = step.layer, step.output.size
     bias = _NONE if layer is None or step.transposed else layer.bias

@@ -5,9 +5,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from pyclever.graph.nodes import Node
+
 
 def _nothing() -> np.ndarray:
     return np.empty(0, np.float32)
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A value of the graph, and for each of its positions the element of a layer's row that it goes to."""
+
+    node: Node
+    index: np.ndarray
 
 
 @dataclass(eq=False)
@@ -32,10 +42,19 @@ class Layer:
     slope: float | None = None  # Of the ReLU below zero; None for no ReLU.
     # For a 3x3 convolution of stride 1: the source's height and width, and the padding along each.
     plane: tuple[int, int, int, int] | None = None
+    rectified: Placed | None = None  # What its ReLU gets.
+    pooled: tuple[Placed, Placed] | None = None  # What a max_pool gets, and what it gives.
 
     @property
     def operands(self) -> list["Layer"]:
         return [layer for layer in (self.source, self.addend) if layer is not None]
+
+
+@dataclass(frozen=True)
+class Network:
+    layers: list[Layer]  # The first is the input, and the last holds the logits.
+    input_places: np.ndarray  # The element that holds each value of the input, in logical order.
+    logit_places: np.ndarray
 
 
 def fused(layers: list[Layer], last: Layer) -> list[Layer]:
@@ -57,22 +76,10 @@ def fused(layers: list[Layer], last: Layer) -> list[Layer]:
 
 
 def _take_over(copy: Layer, source: Layer) -> bool:
-    """Make the copy do its source's work as well, if one step can. BatchNorm is folded here."""
-    scales = copy.weights.size > 0
-    if source.kind == "input" or source.slope is not None or (source.addend and (copy.addend or scales)):
+    """Make a sum or a ReLU do its source's work as well, if one step can."""
+    if copy.weights.size or source.kind == "input" or source.slope is not None or (source.addend and copy.addend):
         return False
-    weights, bias = source.weights, source.bias
-    if scales:
-        scale, shift = copy.weights, copy.bias
-        if source.kind == "product":
-            scale, shift = (values.reshape(len(source.table), -1) for values in (scale, shift))
-            if (scale != scale[0]).any() or (shift != shift[0]).any():
-                return False
-            scale, shift = scale[0], shift[0]
-        elif source.kind == "max_pool":
-            return False
-        weights = scale if weights.size == 0 else weights * (scale[:, None] if source.kind == "gather" else scale)
-        bias = shift if bias.size == 0 else bias * scale + shift
     copy.kind, copy.source, copy.table, copy.plane = source.kind, source.source, source.table, source.plane
-    copy.weights, copy.bias, copy.addend = weights, bias, copy.addend or source.addend
+    copy.weights, copy.bias, copy.pooled = source.weights, source.bias, source.pooled
+    copy.addend = copy.addend or source.addend
     return True

@@ -1,0 +1,1 @@
+"""The self-test of an installation, and the networks and the baseline that it shares with the benchmarks."""

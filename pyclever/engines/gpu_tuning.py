@@ -1,0 +1,105 @@
+"""The trials on a GPU. Nothing replaces the plain engine in float32 there until it has matched it and been faster."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from pyclever.adapter.chunks import chunk_in_free_memory
+from pyclever.engines.base import Contest
+from pyclever.engines.precision import CHECKED_POINTS, REDUCED, PrecisionCheck
+from pyclever.engines.select import Variant, Workshop
+from pyclever.engines.tensor_core.engine import TILES
+from pyclever.engines.trials import Choice, Trials
+from pyclever.threat.balls import Balls
+
+_SECONDS_A_KERNEL = 1.0  # To compile one.
+_MOST_BYTES = 2**33  # For tensor_core. A step then takes far longer than its launches.
+_COMPILED: set[tuple] = set()  # In this process.
+
+
+def chunk_of_tensor_core(workshop: Workshop, variant: Variant) -> int:
+    program = workshop.program(variant)
+    assert program is not None
+    return chunk_in_free_memory(workshop.plain.model.device, program.bytes_a_point(), _MOST_BYTES)
+
+
+class GpuSearch:
+    """For the user's `engine`, `precision` and `chunk`, and the precision of a resumed run's `earlier` rows."""
+
+    def __init__(
+        self, workshop: Workshop, balls: Balls, contest: Contest,
+        engine: str, precision: str, chunk: int | None, earlier: str | None,
+    ) -> None:  # fmt: skip
+        self._workshop, self._sample, self._engine, self._chunk = workshop, (balls, contest), engine, chunk
+        self._reduced = [one for one in REDUCED if engine == precision == "auto" and earlier in (None, one)]
+        self._verdicts: dict[Variant, tuple[bool, str]] = {}
+        self._notes: list[str] = []
+
+    def hold(self, trials: Trials) -> None:
+        if "float16" in self._reduced:
+            self._try_tensor_core(trials, Variant("tensor_core", "float16"))
+        if self._engine == "auto":
+            names = (
+                ("folded", "plain") if self._chunk else ("folded", "stacked", "plain")
+            )  # Stacking takes more memory.
+            for precision in (*self._reduced, None):
+                if precision and not trials.affords(CHECKED_POINTS):
+                    self._notes.append(f"not {precision}: the run is too short to pay for checking it")
+                    continue
+                for variant in (Variant(name, precision) for name in names):
+                    if variant != Variant("plain") and not self._try(trials, variant, self._workshop.plain.chunk):
+                        break
+                if trials.best.variant.precision:
+                    break
+        best = trials.best.variant
+        if best.name == "tensor_core" and (program := self._workshop.program(best)):
+            for tiles in TILES[program.dtype][1:]:
+                self._try_tensor_core(trials, replace(best, tiles=tiles))
+        elif self._chunk is None:
+            while trials.attempt(replace(trials.best, chunk=trials.best.chunk // 2)):
+                pass
+
+    def admits(self, choice: Choice) -> bool:
+        """Whether it matches the original, and a precision that the user did not ask for is good enough."""
+        variant, engine = choice.variant, self._workshop.engine(choice.variant)
+        if engine is None or variant.precision not in self._reduced:
+            return engine is not None
+        if variant not in self._verdicts:
+            self._verdicts[variant] = self._check.verdict(engine, choice.chunk)
+        return self._verdicts[variant][0]
+
+    def notes(self, choice: Choice) -> list[str]:
+        checks = [
+            f"{variant}: {words}" if passed else f"not {variant}: {words}"
+            for variant, (passed, words) in self._verdicts.items()
+            if not passed or variant == choice.variant
+        ]
+        return [*self._notes, *checks]
+
+    @cached_property
+    def _check(self) -> PrecisionCheck:
+        return PrecisionCheck(self._workshop.plain, *self._sample)
+
+    def _try(self, trials: Trials, variant: Variant, chunk: int) -> bool:
+        """Returns False if the variant won, but is not exact enough."""
+        if (won := trials.faster(Choice(variant, chunk))) is None:
+            return True
+        if admitted := self.admits(won[0]):
+            trials.accept(*won)
+        return admitted
+
+    def _try_tensor_core(self, trials: Trials, variant: Variant) -> None:
+        program = self._workshop.program(variant) if trials.affords(CHECKED_POINTS) else None
+        if variant in self._workshop.refusals:
+            return
+        kernels = {(kernel, variant.tiles) for kernel in program.variants()} if program else set()
+        chunk = self._chunk or (chunk_of_tensor_core(self._workshop, variant) if program else 0)
+        if not program or not trials.affords(6 * chunk + CHECKED_POINTS, _SECONDS_A_KERNEL * len(kernels - _COMPILED)):
+            self._notes += [f"not {variant}: the run is too short to pay for compiling it"] * (variant.tiles is None)
+            return
+        self._workshop.engine(variant)
+        _COMPILED.update(kernels)
+        # Its time was granted above, however long the compiler has taken since.
+        if (won := trials.timed(Choice(variant, chunk))) and self.admits(won[0]):
+            trials.accept(*won)
+        elif not won and variant.tiles is None and variant not in self._workshop.refusals:
+            self._notes.append(f"not {variant}: it was no faster in a trial")

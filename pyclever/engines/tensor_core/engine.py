@@ -1,0 +1,43 @@
+import torch
+
+from pyclever.adapter.model import Model
+from pyclever.backends.base import Backend
+from pyclever.engines.base import Job, Step
+from pyclever.engines.tensor_core.program import Program
+from pyclever.engines.tensor_core.sweep import FLOAT32_TILES, Sweep, Tiles
+from pyclever.errors import UnsupportedError
+
+_STACK_RIVALS, _STACK_BYTES = 16, 2**29  # The most that one backward pass takes, when it takes several rivals.
+# To try, the first by default.
+TILES = {torch.float16: (Tiles(), Tiles(64, 4), Tiles(128, 4)), torch.float32: (FLOAT32_TILES,)}
+
+
+def require_triton(model: Model, backend: Backend) -> None:
+    if backend.NAME != "triton":
+        raise UnsupportedError("it needs the triton backend")
+    if model.transform is not None:
+        raise UnsupportedError("a transform must run between drawing the points and the model")
+
+
+class TensorCore:
+    """Draws the points, and runs the forward pass, every backward pass and the norms, in Triton."""
+
+    def __init__(self, program: Program, backend: Backend, tiles: Tiles | None = None) -> None:
+        self.program, self.backend, self.tiles = program, backend, tiles or TILES[program.dtype][0]
+
+    def begin(self, job: Job) -> Step:
+        program, (rivals, inputs, _) = self.program, job.maxima.shape
+        one_rival = inputs * job.count * program.backward_bytes
+        group = max(1, min(rivals, _STACK_RIVALS, _STACK_BYTES // one_rival))
+        sweep = Sweep(program, self.backend, job, self.tiles, group)
+        winners = program.logit_places[job.contest.predicted][None, :, None, None]
+        losers = program.logit_places[job.contest.rivals.T][:, :, None, None]
+
+        def step(start: int, count: int) -> None:
+            sweep.forward(start, count)
+            for maxima, some in zip(job.maxima.split(group), losers.split(group), strict=True):
+                cotangents = maxima.new_zeros(len(some), inputs, 1, program.backward.first.size)
+                cotangents.scatter_(3, some, -1.0).scatter_(3, winners.expand_as(some), 1.0)
+                sweep.backward(maxima.flatten(0, 1), cotangents)
+
+        return step

@@ -1,0 +1,76 @@
+"""Arguments that depend on the size of the batch, found by comparing two passes of different sizes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyclever.errors import UnsupportedError
+
+TRACED_ROWS = (2, 3)  # Not 1, at which squeeze() and broadcasting hide the batch's axis.
+
+
+@dataclass(frozen=True)
+class BatchSize:
+    """The number of rows in the batch, times `multiple`."""
+
+    multiple: int = 1
+
+    def at(self, rows: int) -> int:
+        return self.multiple * rows
+
+
+@dataclass(frozen=True, eq=False)
+class BatchConstant:
+    """A constant with a part for each row along one axis, as from ``token.expand(rows, -1)`` or ``arange(rows)``."""
+
+    first: Tensor
+    step: Tensor | None  # From one row's part to the next.
+    axis: int
+
+    def at(self, rows: int) -> Tensor:
+        parts = [self.first if self.step is None else self.first + row * self.step for row in range(rows)]
+        return torch.cat(parts, self.axis)
+
+
+def generalised(small: Any, large: Any) -> Any:
+    """What gives these two nested values at the two TRACED_ROWS. Raises UnsupportedError if no symbol does."""
+    if small is large:
+        return small
+    if isinstance(small, Tensor) and isinstance(large, Tensor):
+        return _constant(small, large)
+    if type(small) is type(large):
+        if isinstance(small, slice):
+            return slice(*generalised(*((one.start, one.stop, one.step) for one in (small, large))))
+        if isinstance(small, dict) and list(small) == list(large):
+            return {key: generalised(small[key], large[key]) for key in small}
+        if isinstance(small, tuple | list) and len(small) == len(large):
+            return (list if isinstance(small, list) else tuple)(map(generalised, small, large))
+        if repr(small) == repr(large) if isinstance(small, float) else (small == large) is True:  # NaN is itself.
+            return small
+        if isinstance(small, int) and (size := batch_size(small, large)):
+            return size
+    raise UnsupportedError("what it computes depends on the size of the batch")
+
+
+def batch_size(small: int, large: int) -> BatchSize | None:
+    size = BatchSize(small // TRACED_ROWS[0])
+    return size if small and tuple(map(size.at, TRACED_ROWS)) == (small, large) else None
+
+
+def _constant(small: Tensor, large: Tensor) -> Tensor | BatchConstant:
+    if _same(small, large):
+        return small
+    for axis, sizes in enumerate(zip(small.shape, large.shape, strict=False)):
+        if batch_size(*sizes):
+            first, second = small.chunk(TRACED_ROWS[0], axis)
+            counts = not small.is_floating_point() and small.dtype != torch.bool
+            constant = BatchConstant(first, second - first if counts else None, axis)
+            if all(map(_same, map(constant.at, TRACED_ROWS), (small, large))):
+                return constant
+    raise UnsupportedError("one of its constants differs from one pass to the next")
+
+
+def _same(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and a.dtype == b.dtype and bool(((a == b) | ((a != a) & (b != b))).all())

@@ -1,0 +1,252 @@
+"""What happens on CUDA, on a simulated device: what is chosen and why, and how often the host waits."""
+
+import copy
+import json
+import threading
+
+import pytest
+import torch
+from torch import nn
+
+import pyclever
+from pyclever.diagnostics import selftest
+from pyclever.engines import gpu_tuning, trials, tuning
+from pyclever.engines.tensor_core.engine import TensorCore
+from pyclever.engines.tensor_core.sweep import Tiles
+from pyclever.scoring import measure, verdict
+from simulation import CUDA, simulated_cuda
+from toys import assert_close, convnet, linear, quick
+
+pytest.importorskip("triton")
+pytestmark = [
+    pytest.mark.skipif(torch.cuda.is_available(), reason="the simulation needs Triton's interpreter"),
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+]
+
+
+@pytest.fixture
+def device(monkeypatch):
+    monkeypatch.setattr(tuning, "_CHOICES", {})
+    monkeypatch.setattr(gpu_tuning, "_COMPILED", set())
+    with simulated_cuda() as simulated:
+        quick(linear().cuda(), torch.rand(1, 12))  # The kernels are checked on their first use.
+        yield simulated
+
+
+@pytest.fixture
+def stopwatch(monkeypatch):
+    """Makes every run long enough for trials, whose times the test gives. Returns the list of the timed engines."""
+    monkeypatch.setattr(tuning, "_FEWEST_GPU_CHUNKS", 0)
+
+    def use(seconds):
+        timed = []
+        monkeypatch.setattr(
+            trials, "seconds_a_point", lambda loop, *_: timed.append(loop.engine) or seconds(loop.engine)
+        )
+        monkeypatch.setattr(tuning, "_GPU_BUDGET", 1e6)
+        return timed
+
+    return use
+
+
+def mlp(activation=nn.ReLU, classes=3):
+    return nn.Sequential(nn.Linear(12, 48), activation(), nn.Linear(48, classes))
+
+
+def fast_tensor_core(engine):
+    return 100 if isinstance(engine, TensorCore) else 1000
+
+
+def fast_half(engine):
+    return 100 if not isinstance(engine, TensorCore) and engine.model.autocast else 1000
+
+
+def test_the_simulation_refuses_mixed_devices_and_counts_waits(device):
+    there = torch.ones(3).to(CUDA)
+    device.waits.clear()
+    assert (there * 2).device == CUDA
+    assert device.waits.total() == 0
+    assert (there.sum().item(), there[there > 0].cpu().device.type) == (3, "cpu")
+    assert device.waits.total() == 3
+    with pytest.raises(RuntimeError, match="same device"):
+        there + torch.ones(3)
+
+
+@pytest.mark.parametrize("engine", ["auto", "folded", "stacked", "cuda_graph"])
+def test_a_short_run_is_exact_and_agrees_with_the_cpu(device, engine):
+    model, x = convnet().eval(), torch.rand(2, 3, 8, 8)
+    options = {"radius": None, "samples": 2, "chunk": 32}
+    expected, result = quick(model, x, **options), quick(model.cuda(), x, engine=engine, **options)
+    assert_close(result.score, expected.score, rtol=1e-3)
+    assert [result.settings[name] for name in ("device", "backend", "precision")] == ["cuda:0", "triton", "float32"]
+    assert result.settings["engine"] == engine.replace("auto", "plain")
+    assert ("too short" in (result.settings["engine_reason"] or "")) == (engine == "auto")
+
+
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [
+        (4, {"radius": None, "samples": 7}),
+        (40, {"norm": 2}),
+        (40, {"norm": "inf", "radius": 0.1}),
+        (4, {"target": "random"}),
+        (3, {"engine": "tensor_core"}),
+    ],
+)
+def test_the_waits_for_the_host_do_not_grow_with_the_inputs_in_a_block(device, classes, options):
+    model, x, waits = mlp(classes=classes).cuda(), torch.rand(4, 12).cuda(), []
+    for copies in (2, 6):  # Copies, since other inputs may need another round of a search.
+        device.waits.clear()
+        quick(model, x.repeat(copies, 1), **options)
+        waits.append(device.waits.total())
+    assert 0 < waits[1] == waits[0] < 100
+
+
+@pytest.mark.parametrize("engine", ["plain", "stacked", "tensor_core"])
+def test_more_chunks_make_no_more_waits(device, engine):
+    model, x, waits = mlp().cuda(), torch.rand(1, 12), []
+    for samples in (2, 6):
+        device.waits.clear()
+        quick(model, x, samples=samples, screen=False, chunk=20, engine=engine)
+        waits.append(device.waits.total())
+    assert waits[0] == waits[1]
+
+
+@pytest.mark.parametrize("engine", ["plain", "tensor_core"])
+def test_the_chunk_follows_the_free_memory(device, engine):
+    model, chunks = mlp().cuda(), []
+    for device.free_bytes in (2**18, 2**21):
+        chunks.append(quick(model, torch.rand(1, 12), engine=engine, target="top2").settings["chunk"])
+    assert 16 <= chunks[0] == chunks[1] / 8
+
+
+def test_the_fit_runs_beside_the_next_block(device, monkeypatch):
+    begun, overlapped, record, estimate = threading.Semaphore(0), [], verdict.Verdicts.record, measure.estimate
+
+    def waiting(verdicts, inputs, *rest):
+        if 0 in inputs.tolist():
+            overlapped.append(begun.acquire(timeout=60) and begun.acquire(timeout=60))
+        record(verdicts, inputs, *rest)
+
+    model, x = mlp(), torch.rand(4, 12)
+    expected = quick(model, x)
+    monkeypatch.setattr(measure, "_GPU_BLOCK", (2, 2**17, 2**22, 2**26))
+    monkeypatch.setattr(measure, "estimate", lambda *args, **named: begun.release() or estimate(*args, **named))
+    monkeypatch.setattr(verdict.Verdicts, "record", waiting)
+    assert_close(quick(model.cuda(), x).score, expected.score)
+    assert overlapped == [True]
+
+
+def test_tensor_core_and_its_tiles_are_taken_when_they_win_and_the_choice_repeats(device, stopwatch):
+    model, x = mlp(), torch.rand(2, 12)
+    expected = quick(model, x, radius=None)
+    stopwatch(lambda engine: fast_tensor_core(engine) / (2 if getattr(engine, "tiles", None) == Tiles(64, 4) else 1))
+    result = quick(model.cuda(), x, radius=None)
+    assert (result.settings["engine"], result.settings["precision"]) == ("tensor_core", "float16")
+    assert "64 rows and 4 stages: it moves the batch maxima by 0.0" in result.settings["engine_reason"]
+    assert_close(result.score, expected.score, rtol=0.01)
+    timed = stopwatch(lambda engine: 1)
+    assert torch.equal(quick(model, x, radius=None).maxima, result.maxima)
+    assert not timed
+
+
+def test_nothing_is_taken_that_is_no_faster(device, stopwatch):
+    timed = stopwatch(lambda engine: 1000)
+    settings = quick(mlp().cuda(), torch.rand(1, 12), target="top2").settings
+    assert (settings["engine"], settings["precision"]) == ("plain", "float32")
+    assert "not tensor_core: it was no faster" in settings["engine_reason"]
+    assert any(isinstance(engine, TensorCore) for engine in timed)
+
+
+def test_nothing_is_compiled_for_a_run_that_would_not_pay_for_it(device, stopwatch, monkeypatch):
+    stopwatch(fast_tensor_core)
+    monkeypatch.setattr(gpu_tuning, "_SECONDS_A_KERNEL", 1e12)
+    settings = quick(mlp().cuda(), torch.rand(1, 12), target="top2").settings
+    assert "not tensor_core: the run is too short to pay for compiling" in settings["engine_reason"]
+    assert device.launches["product_kernel"] == 0
+
+
+def test_a_fast_engine_that_is_wrong_on_the_device_is_not_taken(device, stopwatch, monkeypatch):
+    def wrong(engine, job, begin=TensorCore.begin):
+        step = begin(engine, job)
+        return lambda start, count: step(start, count) or job.maxima.mul_(1.05)
+
+    monkeypatch.setattr(TensorCore, "begin", wrong)
+    stopwatch(fast_tensor_core)
+    settings = quick(mlp().cuda(), torch.rand(1, 12), target="top2").settings
+    assert settings["engine"] == "plain"
+    assert "not tensor_core: its gradient norms differ" in settings["engine_reason"]
+
+
+def test_half_precision_is_taken_where_seeds_differ_far_more_and_only_then(device, stopwatch):
+    model, x = mlp(nn.Tanh), torch.rand(2, 12)
+    expected = quick(model, x)
+    stopwatch(fast_half)
+    result = quick(model.cuda(), x)
+    assert (result.settings["engine"], result.settings["precision"]) in {("plain", "float16"), ("stacked", "float16")}
+    assert not torch.equal(result.maxima, expected.maxima)
+    assert_close(result.maxima, expected.maxima, rtol=0.01)
+    assert_close(result.margin, expected.margin, rtol=1e-5)
+    tiny = quick(model, x, radius=1e-3).settings  # The same call to the timings, but not to the check.
+    assert tiny["precision"] == "float32"
+    assert "float16: it moves the batch maxima by" in tiny["engine_reason"]
+
+
+def test_float32_stays_exact(device, stopwatch):
+    timed = stopwatch(lambda engine: min(fast_half(engine), fast_tensor_core(engine)))
+    assert quick(mlp().cuda(), torch.rand(1, 12), precision="float32").settings["precision"] == "float32"
+    assert len(timed) > 1
+    assert not any(isinstance(one, TensorCore) or one.model.autocast or one.model.tf32 for one in timed)
+
+
+def test_tf32_is_on_for_the_points_and_off_for_the_inputs(device, stopwatch):
+    model, x, seen = mlp(nn.Tanh).cuda(), torch.rand(1, 12), set()
+
+    def function(z):
+        seen.add((len(z), torch.backends.cuda.matmul.fp32_precision))
+        return model(z)
+
+    stopwatch(lambda engine: 100 if engine.model.tf32 else 1000)
+    assert quick(function, x.cuda(), target="top2").settings["precision"] == "tf32"
+    assert {kind for rows, kind in seen if rows == 40} == {"tf32"}
+    assert {kind for rows, kind in seen if rows == 1} == {"ieee"}
+
+
+def test_an_input_that_overflows_in_half_precision_is_redone(device, stopwatch):
+    model, x = mlp(nn.ELU), torch.rand(6, 12)
+    x[5] *= 1e6
+    expected, done = quick(model, x, bounds=None, target="top2"), []
+    stopwatch(fast_half)
+    result = quick(model.cuda(), x, bounds=None, target="top2", progress=done.append)
+    assert result.settings["precision"] == "float16"
+    assert "1 of 6 inputs failed a check" in result.settings["engine_reason"]
+    assert result.status == expected.status
+    assert_close(result.maxima[5], expected.maxima[5])
+    assert sum(done) == pytest.approx(6)
+
+
+def tunings(folder):
+    lines = map(json.loads, (folder / "rows" / "0-of-1.jsonl").read_text().splitlines())
+    return [line["tuning"]["precision"] for line in lines if "tuning" in line]
+
+
+def test_a_run_tunes_once_for_all_its_blocks_and_resumes_in_its_own_precision(device, stopwatch, tmp_path, monkeypatch):
+    model, data = mlp(nn.Tanh), (torch.rand(12, 12), torch.zeros(12, dtype=torch.long))
+    options = {"batches": 20, "samples": 2, "radius": 5.0, "target": "top2", "chunk": 40}
+    pyclever.run("score", copy.deepcopy(model), data, tmp_path / "old", limit=2, **options)
+    timed = stopwatch(fast_half)
+    monkeypatch.setattr(tuning, "_FEWEST_GPU_CHUNKS", 10)  # More than a block has, and fewer than the run.
+    pyclever.run("score", model.cuda(), data, tmp_path / "new", **options)
+    assert tunings(tmp_path / "new") == ["float16"]
+    assert sum(engine.model.autocast is None for engine in timed) == 1
+    pyclever.run("score", model, data, tmp_path / "old", **options)
+    assert set(tunings(tmp_path / "old")) == {"float32"}
+
+
+def test_the_self_test_on_a_gpu(device, monkeypatch):
+    monkeypatch.setattr(selftest, "NETWORKS", ("MLP",))
+    monkeypatch.setattr(selftest, "_SECONDS", 0)
+    monkeypatch.setattr(selftest, "_INPUTS", 1)
+    rows = list(selftest.self_test(CUDA))
+    assert [(row.engine, row.failure) for row in rows] == [("plain", None), ("tensor_core", None)]
+    assert rows[0].error < 1e-6 < rows[1].error < 1e-3
