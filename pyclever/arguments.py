@@ -4,8 +4,10 @@ import difflib
 import math
 import operator
 from collections.abc import Callable, Collection, Mapping
-from fractions import Fraction
 from typing import Any
+
+# Far above real use. Beyond them a call would fill the memory or never end.
+LIMITS = {"batches": 10**6, "samples": 10**7, "steps": 10**7, "queries": 10**8, "restarts": 10**5, "eot": 10**6}
 
 
 def whole_number(name: str, value: Any, *, least: int, most: int = 2**31 - 1) -> int:
@@ -19,6 +21,11 @@ def whole_number(name: str, value: Any, *, least: int, most: int = 2**31 - 1) ->
         limit = f"at least {least}" if number < least else f"at most {most}"
         raise ValueError(f"{name} must be {limit}, got {number}")
     return number
+
+
+def count(name: str, value: Any, *, least: int = 1) -> int:
+    """One of the counts in LIMITS."""
+    return whole_number(name, value, least=least, most=LIMITS[name])
 
 
 def finite_number(name: str, value: Any) -> float:
@@ -46,12 +53,21 @@ def height_and_width(name: str, value: Any) -> tuple[int, int]:
     return whole_number(name, sides[0], least=1), whole_number(name, sides[1], least=1)
 
 
+def number_in(text: str) -> float:
+    """A decimal, or a fraction such as 8/255. Raises ValueError."""
+    above, slash, below = text.partition("/")
+    divisor = float(below) if slash else 1.0
+    if divisor == 0:
+        raise ValueError(f"{text!r} divides by zero")
+    return float(above) / divisor
+
+
 def budget(name: str, value: Any) -> float:
     """A number that is not negative, also as text such as "0.1" or "8/255"."""
     if isinstance(value, str):
         try:
-            value = float(Fraction(value.replace(" ", "")))
-        except (ValueError, ZeroDivisionError, OverflowError):
+            value = number_in(value)
+        except ValueError:
             raise ValueError(f'{name} must be a number or a fraction such as "8/255", got {value!r}') from None
     number = finite_number(name, value)
     if number < 0:

@@ -13,6 +13,10 @@ class CleverWarning(UserWarning):
     """A result was produced, but there is a reason to doubt it."""
 
 
+class NoGradientError(ValueError, TypeError):
+    """The model has no gradient path from its input to its logits."""
+
+
 class UnsupportedError(Exception):
     """The graph or an engine cannot serve this model. The message says why, for the result's settings."""
 

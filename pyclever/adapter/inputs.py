@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyclever.adapter.outputs import ONE_LABEL_AT_A_TIME
 from pyclever.errors import name_inputs
 
 
@@ -37,7 +38,12 @@ def as_labels(y: Any, inputs: int) -> Tensor:
     """A CPU copy of one class index for each input."""
     labels = np.asarray(y.detach().cpu() if isinstance(y, Tensor) else y)
     if labels.shape not in ((inputs,), (inputs, 1)):
-        remedy = " For one-hot rows, pass y.argmax(1)." if labels.ndim == 2 else ""
+        remedy = ""
+        if labels.ndim == 2 and labels.dtype.kind in "iubf" and len(labels) == inputs:
+            if np.allclose(labels.sum(1), 1):
+                remedy = " For one-hot rows, pass y.argmax(1), unless each output is a label of its own."
+            else:
+                remedy = f" Its rows do not sum to 1, so they seem to hold several labels. {ONE_LABEL_AT_A_TIME}"
         raise ValueError(f"y must hold a class for each of the {inputs} inputs, got shape {labels.shape}.{remedy}")
     if labels.dtype.kind not in "iubf" or not (np.isfinite(labels) & (labels == labels.round())).all():
         raise TypeError(f"y must hold integer class indices, got {y!r:.80}")

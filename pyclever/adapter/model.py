@@ -1,12 +1,13 @@
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyclever.adapter.bpda import bypass
-from pyclever.adapter.outputs import find_logits, with_two_classes
+from pyclever.adapter.outputs import Output
 from pyclever.errors import name_of
 
 
@@ -18,9 +19,15 @@ class Model:
     dtype: torch.dtype
     device: torch.device
     shape: torch.Size  # Of one input.
+    output: Output = field(default_factory=Output)
     writes_input: bool = True
+    fixed_rows: int | None = None  # The only size of batch that it takes.
+    fewest_rows: int = 1  # 2 if it fails on a batch of one, as after squeeze().
+    # If the bounds fix some elements: 0 for those and 1 for the others, and their values unless a transform follows.
+    frozen: tuple[Tensor, Tensor | None] | None = None
+    doubts: tuple[str, ...] = ()  # Warnings about how it is read.
     random: bool = False
-    probabilities: bool = False  # Its outputs look like them.
+    probabilities: bool = False  # Its outputs look like them, and are taken as they are.
     widened: bool = False  # It is a float32 copy of a half-precision model, which nobody asked for.
     hint: str = ""  # A sentence on the likely cause of its randomness.
     transform: Callable[[Tensor], Any] | None = None  # A step before it, which gradients pass unchanged.
@@ -42,23 +49,35 @@ class Model:
             "transform": None if self.transform is None else name_of(self.transform),
             "precision": precision if precision != "auto" else str(self.dtype).removeprefix("torch."),
             "device": str(self.device),
+            "output": self.output.key,
+            "output_kind": self.output.kind,
         }
 
     def transformed(self, x: Tensor) -> Tensor:
         x = x if self.transform is None else bypass(self.transform, x, x)
         return x if self.defence is None else self.defence(x)
 
-    def raw(self, x: Tensor) -> Tensor:
-        """The logits, with a single logit still in one column."""
-        batch = self.transformed(x)
-        batch = batch.clone() if self.writes_input else batch
-        if self.autocast is None:
-            return find_logits(self.function(batch), len(x))
-        with torch.autocast(self.device.type, self.autocast):
-            return find_logits(self.function(batch), len(x))
-
     def __call__(self, x: Tensor) -> Tensor:
-        return with_two_classes(self.raw(x))
+        if self.frozen is not None:  # An element that cannot move has no part in the gradient.
+            free, values = self.frozen
+            x = x * free + (x.detach() * (1 - free) if values is None else values)
+        return self.in_batches(x, self.output.scores)
+
+    def in_batches(self, x: Tensor, read: Callable[[Any, Tensor], Tensor]) -> Tensor:
+        """read(result, batch) for the rows of x, in batches of a size that the model takes."""
+        found, x = [], self.transformed(x)
+        for part in x.split(self.fixed_rows) if self.fixed_rows else [x]:
+            rows, lacking = len(part), (self.fixed_rows or self.fewest_rows) - len(part)
+            if lacking > 0:
+                part = torch.cat([part, part[-1:].detach().expand(lacking, *part.shape[1:])])
+            with torch.autocast(self.device.type, self.autocast) if self.autocast else nullcontext():
+                scores = read(self.function(part.clone() if self.writes_input else part), part)
+            found.append(scores[:rows] if lacking > 0 else scores)
+        return found[0] if len(found) == 1 else torch.cat(found)
+
+    def computed_by(self, function: Callable[[Tensor], Tensor], *, writes_input: bool) -> "Model":
+        """The model with a function that gives its logits directly, as its graph does."""
+        return replace(self, function=function, output=Output(kind="logits"), frozen=None, writes_input=writes_input)
 
     def centers(self, x: Tensor) -> Tensor:
         """The inputs as this model sees them, in the accurate type."""

@@ -1,27 +1,68 @@
-"""Finding the logits in whatever a model returns."""
+"""Finding the class scores in whatever a model returns."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
+from pyclever.arguments import one_of, whole_number
+
+KINDS = ("auto", "logits", "probabilities", "labels", "multi_label")
+ONE_LABEL_AT_A_TIME = (
+    "pyclever does not measure a multi-label model as a whole. Measure each label j as a model with two classes: "
+    "lambda x: model(x)[:, j], with y[:, j]."
+)
 _KEYS = ("logits", "logit", "out", "output", "scores")
 _REMEDY = "Wrap the model so that it returns logits of shape (inputs, classes)."
 
 
+@dataclass(frozen=True)
+class Output:
+    """Which of a model's results holds the classes, and in what form. The probe settles a kind that is "auto"."""
+
+    key: int | str = "auto"
+    kind: str = "auto"
+    classes: int = 0  # For labels: the columns of their one-hot rows, well above any label that was seen.
+
+    @classmethod
+    def parse(cls, output: Any, output_kind: Any) -> "Output":
+        if one_of("output_kind", output_kind, KINDS) == "multi_label":
+            raise ValueError(ONE_LABEL_AT_A_TIME)
+        return cls(output if isinstance(output, str) else whole_number("output", output, least=-(2**31)), output_kind)
+
+    def scores(self, result: Any, x: Tensor) -> Tensor:
+        """Logits (rows, classes) for the batch x, with at least two classes."""
+        found = as_rows(select(result, self.key), len(x)).to(x.device)
+        if self.kind == "labels":
+            labels = found.long()
+            if found.shape[1] > 1 or not ((labels == found) & (labels >= 0) & (labels < self.classes)).all():
+                raise ValueError(f"the model must return one label for each input, from 0 to {self.classes - 1}")
+            return one_hot(labels[:, 0], self.classes).to(x.dtype)
+        found = found if found.is_floating_point() else found.to(x.dtype)
+        if self.kind != "probabilities":
+            return with_two_classes(found)
+        found = torch.cat([1 - found, found], dim=1) if found.shape[1] == 1 else found
+        return found.clamp(min=torch.finfo(found.dtype).tiny).log()  # An underflow shows as a zero gradient.
+
+
+def require_plain_output(output: Output) -> None:
+    if output != Output():
+        raise ValueError(
+            "a shield reads its classifier's result by itself, so it takes no output= or output_kind=. Give it a "
+            "classifier that returns logits alone, such as lambda x: model(x)[1]."
+        )
+
+
 def find_logits(output: Any, rows: int) -> Tensor:
     """The model's class scores as (rows, columns). One column is a single logit."""
-    logits = _unwrap(output)
-    if logits.ndim == 0 and rows == 1:  # squeeze() on a single logit
-        logits = logits[None]
-    if logits.ndim == 1 and rows == 1:  # squeeze() on a batch of one
-        logits = logits[None]
-    if logits.ndim == 0 or len(logits) != rows or sum(size != 1 for size in logits.shape[1:]) > 1:
-        raise ValueError(f"the model returned shape {tuple(logits.shape)} for a batch of {rows} inputs. {_REMEDY}")
+    logits = as_rows(select(output, "auto"), rows)
     if not logits.is_floating_point():
-        raise ValueError(f"the model returned {logits.dtype}, so there is no gradient path to the input. {_REMEDY}")
-    return logits if logits.ndim == 2 else logits.reshape(rows, -1)
+        raise ValueError(f"the model returned {logits.dtype}, and not class scores. {_REMEDY}")
+    return logits
 
 
 def with_two_classes(logits: Tensor) -> Tensor:
@@ -29,33 +70,61 @@ def with_two_classes(logits: Tensor) -> Tensor:
     return torch.nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
 
-def looks_like_probabilities(logits: Tensor) -> bool:
-    values = logits.detach().cpu().double()
-    if not ((values >= 0) & (values <= 1)).all():
-        return False
-    # A logit can lie in [0, 1] by chance, so outputs that need not sum to 1 count only if a sigmoid made them.
-    node = logits.grad_fn
-    while node is not None and node.name().startswith(("View", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice")):
-        node = node.next_functions[0][0]
-    if node is not None and node.name().startswith("Sigmoid"):
-        return True
-    tolerance = max(1e-5, 2 * torch.finfo(logits.dtype).eps)
-    return values.shape[1] > 1 and bool(((values.sum(1) - 1).abs() < tolerance).all())
+def as_rows(found: Tensor, rows: int) -> Tensor:
+    if rows == 1 and found.ndim < 2:  # squeeze() on a batch of one
+        found = found.view(1, -1)
+    if not has_rows(found, rows):
+        raise ValueError(f"the model returned shape {tuple(found.shape)} for a batch of {rows} inputs. {_REMEDY}")
+    return found if found.ndim == 2 else found.reshape(rows, -1)
 
 
-def _unwrap(output: Any) -> Tensor:
-    if isinstance(output, Tensor):
-        return output
-    if getattr(output, "logits", None) is not None:
-        return _unwrap(output.logits)
-    if isinstance(output, Mapping):
-        named = [output[key] for key in _KEYS if key in output]
-        tensors = [value for value in output.values() if isinstance(value, Tensor)]
-        if named or len(tensors) == 1:
-            return _unwrap((named or tensors)[0])
-        raise ValueError(f"cannot tell which of the model's outputs {list(output)} holds the logits. {_REMEDY}")
-    if isinstance(output, tuple | list):
-        for item in output:
-            if item is not None and getattr(item, "ndim", None) != 0:  # A loss may come first.
-                return _unwrap(item)
-    raise TypeError(f"the model returned {type(output).__name__}, which has no gradient path to the input. {_REMEDY}")
+def has_rows(found: Any, rows: int) -> bool:
+    """Whether it is a tensor or an array with a row of numbers for each input."""
+    is_array = isinstance(found, Tensor | np.ndarray) and found.ndim > 0
+    return is_array and len(found) == rows and sum(size != 1 for size in found.shape[1:]) <= 1
+
+
+def select(result: Any, key: int | str) -> Tensor:
+    if key != "auto":
+        return select(_entry(result, key), "auto")
+    if isinstance(result, Tensor):
+        return result.dequantize() if result.is_quantized else result
+    if isinstance(result, np.ndarray) and result.dtype.kind in "fiub":
+        return torch.from_numpy(np.array(result, result.dtype.newbyteorder("=") if result.dtype.kind == "f" else int))
+    if found := candidates(result):
+        return select(next(iter(found.values())), "auto")
+    kind = f"an array of {result.dtype}" if isinstance(result, np.ndarray) else type(result).__name__
+    raise TypeError(f"the model returned {kind}, which holds no class scores. {_REMEDY}")
+
+
+def candidates(result: Any) -> dict[int | str, Any]:
+    """The entries of a container that may be its logits, by their keys. "auto" takes the first."""
+    if getattr(result, "logits", None) is not None:
+        return {"logits": result.logits}
+    if isinstance(result, Mapping):
+        arrays = {key: value for key, value in result.items() if isinstance(value, Tensor | np.ndarray) and value.ndim}
+        if named := [key for key in _KEYS if key in result]:
+            return {named[0]: result[named[0]]}
+        if len(arrays) != 1:
+            raise ValueError(f"cannot tell which of the model's outputs {list(result)} holds the logits: pass output=")
+        return arrays
+    entries = enumerate(result) if isinstance(result, tuple | list) else ()
+    return {i: one for i, one in entries if one is not None and getattr(one, "ndim", None) != 0}  # Not a loss.
+
+
+def _entry(result: Any, key: int | str) -> Any:
+    if isinstance(result, Mapping):
+        if key in result:
+            return result[key]
+        choices = f"its keys are {list(result)}"
+    elif isinstance(result, Tensor | np.ndarray):
+        choices = "it is a single array, which needs no output="
+    elif isinstance(key, str) and hasattr(result, key):
+        return getattr(result, key)
+    elif isinstance(result, tuple | list):
+        if isinstance(key, int) and -len(result) <= key < len(result):
+            return result[key]
+        choices = f"it has the places 0 to {len(result) - 1}"
+    else:
+        choices = f"it is a {type(result).__name__}"
+    raise ValueError(f"output={key!r} is not among the model's results: {choices}")

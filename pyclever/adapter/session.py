@@ -13,8 +13,17 @@ from torch import Tensor, nn
 
 from pyclever.adapter.inference import OrdinaryTensors
 from pyclever.adapter.model import Model
-from pyclever.adapter.probe import examine, explain_failure, neighbours
-from pyclever.adapter.state import borrowed, exact_arithmetic, random_state_kept, seed_generators, watching_modules
+from pyclever.adapter.outputs import Output
+from pyclever.adapter.probe import examine, explain_failure, fixed_batch_size, neighbours
+from pyclever.adapter.state import (
+    borrowed,
+    exact_arithmetic,
+    has_hooks,
+    random_state_kept,
+    seed_generators,
+    watching_modules,
+)
+from pyclever.adapter.transform_probe import doubts_of_the_transform
 from pyclever.errors import warn
 
 PRECISIONS = {
@@ -25,6 +34,7 @@ PRECISIONS = {
     "float16": torch.float16,
     "bfloat16": torch.bfloat16,
 }
+_FURTHER_ELEMENTS = 2**18  # Of the inputs at which an output of unclear meaning is looked at.
 HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -38,6 +48,7 @@ def adapted(
     *,
     transform: Any = None,
     gradients: bool = True,
+    output: Output | None = None,
 ) -> Iterator[Model]:
     """Yield the model in eval mode, with gradients on, whatever the caller's context. Everything is restored on exit.
 
@@ -49,6 +60,7 @@ def adapted(
         seed: For the global generators, if the model draws from them.
         transform: A step without gradients that comes before the model, or None.
         gradients: Whether a model without a gradient path is an error.
+        output: How to read its result, as far as the user has said.
     """
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"model must be an nn.Module or a function from a batch to logits, got {function!r:.80}")
@@ -57,6 +69,8 @@ def adapted(
     wanted = PRECISIONS[precision]
     with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
         module = function if isinstance(function, nn.Module) else None
+        if module is not None and "_orig_mod" in module._modules and not has_hooks(module):
+            module = module.get_submodule("_orig_mod")  # What torch.compile wraps is open to the rewrites.
         halves = {weight.dtype for weight in _weights([module] if module is not None else [])} & set(HALVES)
         if module is not None:
             function = module = _in_precision(module, wanted)
@@ -65,15 +79,34 @@ def adapted(
             stack.enter_context(borrowed(transform))
         with watching_modules(module) as hidden:
             check = partial(_examined, x=x, limits=limits, hidden=hidden, gradients=gradients)
-            model = _probe(function, transform, x, wanted, check, hidden, halves)
+            given = partial(Model, function, shape=x.shape[1:], transform=transform, output=output or Output())
+            model = _probe(function, given, x, wanted, check, hidden, halves)
         parts = [*hidden, *(module.modules() if module is not None else ())]
         if precision == "tf32" and model.device.type != "cuda":
             raise ValueError(f"precision='tf32' needs a model on CUDA, but this one is on {model.device}")
-        stack.enter_context(_measuring(model.device, parts, tf32=precision == "tf32"))
+        stack.enter_context(_measuring(model.device, parts, lambda: model.random, tf32=precision == "tf32"))
         if model.random:
             seed_generators(seed, model.device)
         autocast = wanted if wanted in HALVES and model.dtype != wanted else None
-        yield replace(model, autocast=autocast, widened=bool(halves) and wanted is None)
+        yield replace(model, autocast=autocast, widened=bool(halves) and wanted is None, frozen=_frozen(model, *limits))
+
+
+def _frozen(model: Model, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor | None] | None:
+    if not (fixed := lower == upper).any():
+        return None
+    return model.take(~fixed), model.take(torch.where(fixed, lower, 0.0)) if model.transform is None else None
+
+
+def warn_of_the_reading(model: Model, consequence: str) -> None:
+    """`consequence` says what probabilities do to this measurement."""
+    for doubt in model.doubts:
+        warn(doubt)
+    if model.probabilities:
+        warn(
+            "The model's outputs look like probabilities. A saturated softmax or sigmoid hides gradients "
+            f"{consequence}. Pass a model that returns logits, or output_kind='probabilities' to take their logarithm. "
+            "If each output is a label of its own, measure one at a time: only the largest counts here."
+        )
 
 
 def warn_if_widened(model: Model) -> None:
@@ -85,9 +118,11 @@ def warn_if_widened(model: Model) -> None:
 
 
 @contextmanager
-def _measuring(device: torch.device, parts: list[nn.Module], *, tf32: bool = False) -> Iterator[None]:
+def _measuring(
+    device: torch.device, parts: list[nn.Module], random: Callable[[], bool], *, tf32: bool = False
+) -> Iterator[None]:
     recurrent = any(isinstance(part, nn.RNNBase) for part in parts)
-    with random_state_kept(device), exact_arithmetic(device, tf32=tf32, recurrent=recurrent):
+    with random_state_kept(device, random), exact_arithmetic(device, tf32=tf32, recurrent=recurrent):
         yield
 
 
@@ -132,27 +167,35 @@ def _candidates(
 
 def _probe(
     function: Any,
-    transform: Any,
+    given: Callable[..., Model],
     x: Tensor,
     wanted: torch.dtype | None,
-    check: Callable[[Model], Model],
+    check: Callable[[Model, list[nn.Module]], Model],
     hidden: list[nn.Module],
     halves: set[torch.dtype],
 ) -> Model:
     parts = list(function.modules()) if isinstance(function, nn.Module) else []
     failures: list[tuple[Model, Exception]] = []
+
+    def checked(model: Model) -> Model:
+        with _measuring(model.device, parts, lambda: model.random):
+            model = check(model, parts)
+        return model
+
     for dtype, device in _candidates(function, x, wanted, hidden):
-        model = Model(function, dtype, device, x.shape[1:], transform=transform)
+        model = given(dtype, device)
         try:
-            with _measuring(device, parts):
-                return check(model)
+            return checked(model)
         except Exception as error:
             failures.append((model, error))
             if not _is_mismatch(error):
                 break
     for model, failure in failures:
-        with _measuring(model.device, parts):
+        with _measuring(model.device, parts, bool):
             explain_failure(model, x, failure)
+            rows = fixed_batch_size(model, x, failure)
+        if rows is not None:
+            return checked(replace(model, fixed_rows=rows))
     failure = failures[0][1] if _is_mismatch(failures[-1][1]) else failures[-1][1]
     if _is_mismatch(failure) and (halves := halves or {weight.dtype for weight in _weights(hidden)} & set(HALVES)):
         name = str(halves.pop()).removeprefix("torch.")
@@ -164,21 +207,29 @@ def _probe(
 
 
 def _examined(
-    model: Model, *, x: Tensor, limits: tuple[Tensor, Tensor], hidden: list[nn.Module], gradients: bool
+    model: Model,
+    parts: list[nn.Module],
+    *,
+    x: Tensor,
+    limits: tuple[Tensor, Tensor],
+    hidden: list[nn.Module],
+    gradients: bool,
 ) -> Model:
     for i, single in enumerate(x[:8]):
         trio = neighbours(single, *limits)
         if len(x) > 1:  # Another input differs more than a point of a small ball does.
             trio[2] = x[i - 1]
+        inputs = torch.cat([trio, x[: max(1, _FURTHER_ELEMENTS // single.numel())][:64].cpu().double()])
         try:
-            found = examine(model, trio, hidden, gradients=gradients)
+            found = examine(model, inputs, parts, hidden, gradients=gradients)
         except RuntimeError as error:
             if "Inference tensors cannot be saved" not in str(error):
                 raise
             model = replace(model, function=OrdinaryTensors(model.function))
-            found = examine(model, trio, hidden, gradients=gradients)
+            found = examine(model, inputs, parts, hidden, gradients=gradients)
         if found:
-            return found
+            doubts = doubts_of_the_transform(found, single, *limits) if gradients else []
+            return replace(found, doubts=(*found.doubts, *doubts))
     return model
 
 

@@ -1,9 +1,9 @@
 """Context managers that change what a measurement needs changed, and put everything back."""
 
 import random
+import sys
 import threading
-import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -11,25 +11,33 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pyclever.adapter.threads import exclusive, is_only_thread, shared
 from pyclever.compiled import core
 
-_LOCKS: "weakref.WeakKeyDictionary[nn.Module, threading.RLock]" = weakref.WeakKeyDictionary()
+_MODES = ("train", "eval")
 
 
 @contextmanager
 def borrowed(module: nn.Module) -> Iterator[None]:
-    """Put a module in eval mode with frozen weights. Threads take turns, or one would restore the other's changes."""
-    with _LOCKS.setdefault(module, threading.RLock()), ExitStack() as undo:
-        for part in module.modules():
+    """Put a module in eval mode with frozen weights.
+
+    Threads whose modules have a part or a weight in common take turns, or one would restore the other's changes.
+    """
+    parts = list(module.modules())
+    with exclusive({*map(id, parts), *map(id, module.parameters())}), ExitStack() as undo:
+        for part in parts:
             if hasattr(part, "training"):  # A frozen TorchScript module has no mode.
                 undo.callback(setattr, part, "training", part.training)
             _keep_buffers(part, undo)
-        if any(getattr(part, "training", False) for part in module.modules()):
+        # Part by part: train() on the whole would for a moment switch on a part that others use in eval mode.
+        for part in (part for part in parts if getattr(part, "training", False)):
+            if all(getattr(getattr(part, name), "__func__", None) is getattr(nn.Module, name) for name in _MODES):
+                part.training = False
+                continue
             # An exported module's mode is fixed. The probe finds out if that is training mode.
             with suppress(NotImplementedError):
-                mode = module.training
-                module.eval()
-                undo.callback(module.train, mode)  # train() may be overridden to do more than set the flag.
+                part.eval()
+                undo.callback(part.train, True)  # It is overridden, and may do more than set the flag.
         for weight in module.parameters():
             if weight.requires_grad and weight.is_leaf:
                 undo.callback(weight.requires_grad_, True)
@@ -93,16 +101,30 @@ def _restore_buffer(module: nn.Module, name: str, buffer: Tensor, saved: Tensor)
 
 
 @contextmanager
-def random_state_kept(device: torch.device) -> Iterator[None]:
-    """Restore the global generators of PyTorch, NumPy and Python, which a random model draws from."""
-    python, numpy = random.getstate(), np.random.get_state()
-    on_cpu = device.type == "cpu"
+def random_state_kept(device: torch.device, needed: Callable[[], bool] = lambda: True) -> Iterator[None]:
+    """Restore the global generators of PyTorch, NumPy and Python, which a random model draws from.
+
+    That makes other threads' numbers repeat. So where there are any, it happens only if it was `needed` in the end.
+    """
+    generators: Any = torch.get_device_module(device) if device.type != "cpu" else None
+    on_device = generators.get_rng_state(device) if generators else None
+    python, numpy, own, alone = random.getstate(), np.random.get_state(), torch.get_rng_state(), is_only_thread()
     try:
-        with torch.random.fork_rng([] if on_cpu else [device], device_type="cuda" if on_cpu else device.type):
-            yield
+        yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+        if alone or needed():
+            random.setstate(python)
+            np.random.set_state(numpy)
+            torch.set_rng_state(own)
+            if generators:
+                generators.set_rng_state(on_device, device)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    with random_state_kept(device):
+        seed_generators(seed, device)
+        yield
 
 
 def seed_generators(seed: int, device: torch.device) -> None:
@@ -116,18 +138,23 @@ def seed_generators(seed: int, device: torch.device) -> None:
 
 @contextmanager
 def exact_arithmetic(device: torch.device, *, tf32: bool, recurrent: bool) -> Iterator[None]:
-    """Undo the caller's autocast and reduced-precision settings, make cuDNN repeatable, and flush subnormals."""
+    """Undo the caller's autocast and reduced-precision settings, make cuDNN repeatable, and flush subnormals.
+
+    What the caller compiled runs eagerly, which also saves compiling it again for each size of chunk.
+    """
     backends: Any = torch.backends
     with ExitStack() as undo:
 
         def change(owner: Any, name: str, value: Any) -> None:
-            if getattr(owner, name) != value:
-                undo.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, value)
+            undo.enter_context(shared((id(owner), name), lambda: _changed(owner, name, value)))
 
+        if "torch._dynamo" in sys.modules:  # Compiled code frees what a second rival's backward pass needs.
+            undo.enter_context(shared("eager", lambda: torch.compiler.set_stance("force_eager")))
         if device.type == "cuda":
             undo.enter_context(torch.cuda.device(device))
-            undo.enter_context(cuda_float32(tf32=tf32))
+            undo.enter_context(shared("float32", lambda: cuda_float32(tf32=False)))
+            if tf32:
+                undo.enter_context(shared("tf32", lambda: cuda_float32(tf32=True)))
             change(backends.cudnn, "deterministic", True)
             change(backends.cudnn, "benchmark", False)
             if recurrent:  # cuDNN's recurrent layers have no backward pass in eval mode.
@@ -142,6 +169,15 @@ def exact_arithmetic(device: torch.device, *, tf32: bool, recurrent: bool) -> It
                     change(operation, "fp32_precision", "ieee")
         if torch.amp.is_autocast_available(device.type):
             undo.enter_context(torch.autocast(device.type, enabled=False))
+        yield
+
+
+@contextmanager
+def _changed(owner: Any, name: str, value: Any) -> Iterator[None]:
+    with ExitStack() as undo:
+        if getattr(owner, name) != value:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
         yield
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from pyclever.adapter.layouts import LAYOUTS
-from pyclever.adapter.outputs import find_logits
+from pyclever.adapter.output_probe import inner_logits
 from pyclever.arguments import flag, height_and_width, one_of, positive_number, whole_number
 
 Size = tuple[int, int]
@@ -85,7 +85,7 @@ class VideoModel(nn.Module):
         views = torch.stack(self._cropped(x), dim=1).unflatten(3, (self.clips, length)).permute(0, 1, 3, 4, 2, 5, 6)
         batch = views.flatten(0, 3 if self.layout == "CHW" else 2)
         batch = batch.transpose(1, 2) if self.layout == "CTHW" else batch
-        return find_logits(self.network(batch.contiguous()), len(batch)).unflatten(0, (len(x), -1)).mean(1)
+        return inner_logits(self.network(batch.contiguous()), batch).unflatten(0, (len(x), -1)).mean(1)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self._options().items() if value is not None)

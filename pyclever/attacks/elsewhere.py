@@ -39,7 +39,11 @@ def transfer(goal: Goal, balls: Balls, dice: Dice, *, surrogate: Model, steps: i
     """Momentum PGD on the surrogate, for all its steps. NaN, which is no valid point, where that has no gradients."""
     victim = goal.victim.like(surrogate, balls.centers)
     logits = victim.logits(balls.centers)
-    if logits.shape != goal.logits.shape:
+    if goal.victim.model.output.kind == "labels":  # It does not show how many classes it has.
+        needed = int((goal.labels if goal.aims is None else goal.labels.maximum(goal.aims)).max())
+        if needed >= logits.shape[1]:
+            raise ValueError(f"the surrogate has {logits.shape[1]} classes, and the attack needs class {needed}")
+    elif logits.shape != goal.logits.shape:
         raise ValueError(f"the surrogate has {logits.shape[1]} classes, and the model {goal.logits.shape[1]}")
     everyone = torch.arange(len(balls), device=logits.device)
     other = replace(goal, victim=victim, inputs=everyone, logits=logits, loss="ce", persistent=True)

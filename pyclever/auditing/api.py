@@ -10,8 +10,9 @@ from torch import Tensor
 
 from pyclever.adapter.inputs import as_batch
 from pyclever.adapter.model import Model
+from pyclever.adapter.outputs import Output
 from pyclever.adapter.session import adapted, warn_if_widened
-from pyclever.arguments import flag, whole_number
+from pyclever.arguments import count, flag
 from pyclever.attacks.blocks import blocks
 from pyclever.attacks.dice import Dice
 from pyclever.attacks.goals import Goal
@@ -74,14 +75,16 @@ def audit(
             "audit() takes a plain classifier. For a shield, use clever() and evaluate(), or audit its parts."
         )
     x = as_batch(x)
-    effort = {"steps": whole_number("steps", steps, least=1), "queries": whole_number("queries", queries, least=1)}
+    effort = {"steps": count("steps", steps), "queries": count("queries", queries)}
     flag("keep_adversarial", keep_adversarial)
     with reporting(progress, len(x)) as advance:
         scores = clever(model, x, progress=lambda amount: advance(amount / 2), **options)
         settings = scores.settings
         box = Bounds.parse(settings["bounds"], x.shape[1:])
         precision = options.get("precision", "auto")
-        with adapted(model, x, box.sides, precision, settings["seed"], transform=options.get("transform")) as net:
+        reading = Output.parse(options.get("output", "auto"), options.get("output_kind", "auto"))
+        how: dict[str, Any] = {"transform": options.get("transform"), "output": reading}
+        with adapted(model, x, box.sides, precision, settings["seed"], **how) as net:
             warn_if_widened(net)
             evidence: dict[str, Tensor] = defaultdict(lambda: scores.score.double().new_full((len(x),), math.nan))
             examples = x.to("cpu", net.accurate_dtype, copy=True) if keep_adversarial else None

@@ -47,7 +47,7 @@ def clever(
             found = _scored(classifier, x, None, *budget, screen=False).class_scores[0, rivals]
         else:
             found = _scored(classifier, x, rivals, *budget).score
-        scores = dict(zip(rivals, found.tolist(), strict=True))
+        scores = dict(zip(rivals, _capped(found, radius), strict=True))
     return np.array([scores.get(j) for j in classes])
 
 
@@ -63,9 +63,8 @@ def clever_u(
     verbose: bool = True,
 ) -> float:
     """The untargeted score of one input, with the rivals screened."""
-    return np.float64(
-        _scored(classifier, x, None, nb_batches, batch_size, radius, norm, pool_factor, verbose).score.item()
-    )
+    result = _scored(classifier, x, None, nb_batches, batch_size, radius, norm, pool_factor, verbose)
+    return _capped(result.score, radius)[0]
 
 
 def clever_t(
@@ -83,7 +82,12 @@ def clever_t(
     if target_class == classifier.predict(np.array([x]))[0].argmax():
         raise ValueError("The targeted class is the predicted class.")
     result = _scored(classifier, x, [target_class], nb_batches, batch_size, radius, norm, pool_factor, False)
-    return np.float64(result.score.item())
+    return _capped(result.score, radius)[0]
+
+
+def _capped(scores: Tensor, radius: float) -> np.ndarray:
+    """In float64, where a score that reached the rounded radius is the radius itself."""
+    return np.where(scores >= scores.new_tensor(radius), radius, scores.double().numpy())
 
 
 def _scored(

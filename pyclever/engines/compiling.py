@@ -20,5 +20,6 @@ class Compiled(Autograd):
         self._config = import_module("torch._functorch.config")
 
     def absorb(self, job: Job, points: Tensor, start: int) -> None:
-        with self._config.patch(donated_buffer=False):  # Every rival's backward pass needs the saved activations.
+        # Every rival's backward pass needs the saved activations.
+        with self._config.patch(donated_buffer=False), torch.compiler.set_stance("default"):
             super().absorb(job, points, start)

@@ -35,7 +35,7 @@ class FusedDense:
             raise UnsupportedError("its input bypasses the first dense layer")
         self._program, self._backend = Program(head, torch.float32, model.device), backend
         shape, function = torch.Size(hidden.shape or ()), partial(run, tail, rule=as_recorded)
-        self._tail = Autograd(replace(model, function=function, shape=shape, writes_input=True), backend)
+        self._tail = Autograd(replace(model.computed_by(function, writes_input=True), shape=shape), backend)
 
     def begin(self, job: Job) -> Step:
         inputs, width = len(job.balls), self._tail.model.shape.numel()

@@ -14,17 +14,24 @@ from pyclever.graph.passes import rewritten
 
 
 def folded(model: Model, graph: Graph, *, channels_last: bool) -> Model:
-    """The model that runs a folded graph. Raises UnsupportedError if that would change no convolution."""
-    graph = rewritten(graph, _in_channels_last) if channels_last else graph
-    if not any(isinstance(node.operation, Convolution) and node.call is None for node in graph.nodes):
+    """The model that runs a folded graph. Raises UnsupportedError if it has no convolution that could gain."""
+    nodes = [(node, node.operation) for node in graph.nodes if isinstance(node.operation, Convolution)]
+    if not any(node.call is None or (channels_last and one.weight.ndim == 4) for node, one in nodes):
         raise UnsupportedError("it has no convolution to rewrite")
+    # A tensor of one channel is in both orders at once, and PyTorch's convolution gets some such shapes wrong.
+    if channels_last and not any(_reads_one_channel(one) for _, one in nodes[1:]):
+        graph = rewritten(graph, _in_channels_last)
     # The graph holds the copy that protects the points from a model that writes to its input.
-    return replace(model, function=partial(run, graph, rule=as_recorded), writes_input=False)
+    return model.computed_by(partial(run, graph, rule=as_recorded), writes_input=False)
+
+
+def _reads_one_channel(convolution: Convolution) -> bool:
+    return convolution.weight.shape[1] * convolution.groups == 1
 
 
 def _in_channels_last(original: Node, node: Node) -> Node:
     operation = node.operation
-    if not isinstance(operation, Convolution) or operation.weight.ndim != 4:
+    if not isinstance(operation, Convolution) or operation.weight.ndim != 4 or _reads_one_channel(operation):
         return node
     weight = operation.weight.clone(memory_format=torch.channels_last)
     return replace(node, operation=replace(operation, weight=weight), call=None)

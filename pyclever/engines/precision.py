@@ -27,6 +27,12 @@ def relative_errors(found: Tensor, expected: Tensor) -> Tensor:
     return torch.where(found == expected, 0, (found / expected - 1).abs())
 
 
+def logits_differ(found: Tensor, expected: Tensor, tolerance: float) -> Tensor:
+    """For each row, whether a logit is off by more than this share of its own size and the two largest ones'."""
+    scale = expected.abs().maximum(expected.topk(2).values.nan_to_num(0.0, 0.0, 0.0).abs().amax(1, keepdim=True))
+    return ~((found == expected) | ((found - expected).abs() <= tolerance * scale)).all(1)
+
+
 class PrecisionCheck:
     """Compares batch maxima on a few of the user's inputs. A fit would add noise of its own to both figures."""
 

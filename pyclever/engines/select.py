@@ -16,7 +16,7 @@ from pyclever.engines.folding import folded
 from pyclever.engines.graphed import Graphed
 from pyclever.engines.lanes.engine import Lanes
 from pyclever.engines.loop import Loop
-from pyclever.engines.precision import in_precision, relative_errors
+from pyclever.engines.precision import in_precision, logits_differ, relative_errors
 from pyclever.engines.tensor_core.engine import TensorCore, require_triton
 from pyclever.engines.tensor_core.program import Program
 from pyclever.engines.tensor_core.sweep import Tiles
@@ -52,6 +52,7 @@ class Workshop:
     def __init__(self, plain: Loop, balls: Balls, contest: Contest) -> None:
         self.plain, last = plain, contest.rivals.shape[1] - 1
         self._balls, self._contest = balls[:1], Contest(contest.predicted[:1], contest.rivals[:1, :: max(1, last)])
+        self._inputs = balls.centers
         self._built: dict[Variant, Engine] = {Variant("plain"): plain.engine}
         self._expected: dict[tuple[int, int], Tensor] = {}
         self._graphs: dict[torch.dtype | None, Graph | str] = {}  # By the type of autocast; a reason if there is none.
@@ -98,6 +99,7 @@ class Workshop:
             try:
                 engine = self._build(variant, channels_last)
                 errors = relative_errors(self._norms(engine, *probe), expected)
+                same_logits = self._has_the_same_logits(engine, variant)
             except UnsupportedError as error:
                 raise UnsupportedError(reason or str(error)) from error
             except Exception as error:  # The original has just run, so whatever this is, the rewrite caused it.
@@ -106,11 +108,22 @@ class Workshop:
             # Rounding may flip a ReLU at some points. A wrong rewrite moves them all.
             typical = errors.sort().values[..., -1 - probe[0] // 3].max()
             if typical <= self._tolerance(variant) and (variant.precision or errors.isfinite().all()):
-                return engine
+                if same_logits:
+                    return engine
+                reason = "its logits differ from the original's on the probe"
+                continue
             reason = f"its gradient norms differ from the original's by up to {errors.max():.2%} on the probe"
             if variant.precision and typical.isinf():
                 reason = f"on the probe, its values span more than {variant.precision} can hold"
         raise UnsupportedError(reason)
+
+    def _has_the_same_logits(self, engine: Engine, variant: Variant) -> bool:
+        if variant.name != "folded":  # The others give no logits, or run the original or this one.
+            return True
+        assert isinstance(engine, Autograd)
+        x = self._inputs[: min(self.plain.chunk, _PROBE_POINTS)].view(-1, *engine.model.shape)
+        found, expected = (replace(self.plain, model=model).logits(x) for model in (engine.model, self.plain.model))
+        return not logits_differ(found, expected, self._tolerance(variant)).any()
 
     def _tolerance(self, variant: Variant) -> float:
         model = self.plain.model

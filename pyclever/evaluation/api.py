@@ -1,3 +1,4 @@
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -10,13 +11,14 @@ from torch import Tensor
 from pyclever.adapter.inputs import as_batch, as_labels
 from pyclever.adapter.layouts import agreed_layout, layout_of
 from pyclever.adapter.model import Model
+from pyclever.adapter.outputs import Output, require_plain_output
 from pyclever.adapter.session import PRECISIONS, adapted
-from pyclever.adapter.state import borrowed
-from pyclever.arguments import budget, flag, one_of, whole_number
-from pyclever.attacks.catalogue import Effort
+from pyclever.adapter.state import borrowed, random_state_kept
+from pyclever.arguments import budget, count, flag, one_of, whole_number
+from pyclever.attacks.catalogue import WITHOUT_GRADIENTS, Effort
 from pyclever.attacks.choice import Attack
 from pyclever.defences.defended import Defended, known_layout
-from pyclever.errors import name_of
+from pyclever.errors import NoGradientError, name_of, warn
 from pyclever.evaluation.adaptive import Shielded
 from pyclever.evaluation.campaign import campaign, warn_of
 from pyclever.evaluation.plans import needs_gradients, parse_attacks, repeated_blindly, spelt_out
@@ -43,6 +45,8 @@ def evaluate(
     seed: int = 0,
     adaptive: bool = True,
     transform: Callable[[Tensor], Any] | None = None,
+    output: int | str = "auto",
+    output_kind: str = "auto",
     eight_bit: bool = False,
     layout: str | None = None,
     steps: int = 100,
@@ -61,7 +65,7 @@ def evaluate(
 
     Args:
         model: As for clever(), or a Defended, a MultiShield or a NeuralRejection.
-        x, bounds, chunk, precision, progress: As for clever().
+        x, bounds, output, output_kind, chunk, precision, progress: As for clever().
         y: The true classes, N integers.
         eps: The largest distance of an example, such as 0.1 or "8/255". Several give a curve.
         attack: "auto" is APGD-CE, targeted APGD, the minimum-norm attack and Square, in the manner of AutoAttack
@@ -104,21 +108,20 @@ def evaluate(
     options = Options(
         attacks=attacks,
         norm=norm,
-        eps=_budgets(eps),
+        eps=_budgets(eps, x.shape),
         target=parse_target(target, len(x)),
         bounds=box,
         seed=whole_number("seed", seed, least=0, most=2**64 - 1),
-        effort=Effort(
-            whole_number("steps", steps, least=1),
-            whole_number("queries", queries, least=1),
-            whole_number("restarts", restarts, least=1),
-        ),
-        eot=whole_number("eot", eot, least=1),
+        effort=Effort(count("steps", steps), count("queries", queries), count("restarts", restarts)),
+        eot=count("eot", eot),
         chunk=None if chunk is None else whole_number("chunk", chunk, least=1),
         keep_adversarial=flag("keep_adversarial", keep_adversarial),
         eight_bit=flag("eight_bit", eight_bit),
     )
     one_of("precision", precision, PRECISIONS)
+    reading = Output.parse(output, output_kind)
+    if isinstance(model, Shield):
+        require_plain_output(reading)
     if options.eight_bit and not all(side.isfinite().all() for side in box.sides):
         raise ValueError("eight_bit needs finite bounds, between which it puts 256 levels")
     defended = model if isinstance(model, Defended) else None
@@ -127,8 +130,15 @@ def evaluate(
     adaptive = flag("adaptive", adaptive) or (transform is None and not isinstance(model, Shield | Defended))
 
     @contextmanager
-    def adapt(function: Any, *, gradients: bool = True, transform: Any = transform) -> Iterator[Model]:
-        with adapted(function, x, box.sides, precision, options.seed, transform=transform, gradients=gradients) as one:
+    def adapt(
+        function: Any, *, gradients: bool = True, transform: Any = transform, output: Output = reading
+    ) -> Iterator[Model]:
+        how: dict[str, Any] = {"transform": transform, "gradients": gradients, "output": output}
+        with ExitStack() as session:
+            try:
+                one = session.enter_context(adapted(function, x, box.sides, precision, options.seed, **how))
+            except NoGradientError as error:
+                raise NoGradientError(f"{error} These attacks need none: {', '.join(WITHOUT_GRADIENTS)}.") from error
             yield replace(one, layout=layout)
 
     def guarded(one: Model) -> Model:
@@ -138,7 +148,7 @@ def evaluate(
         if isinstance(model, Shield):
             shielded = Shielded.open(model, adapt, stack, gradients=needs_gradients(attacks), adaptive=adaptive)
             net, attacked, stages = shielded.whole, shielded.classifier, shielded.stages
-            warn_of(replace(net, probabilities=attacked.probabilities), options)
+            warn_of(replace(net, probabilities=attacked.probabilities, doubts=attacked.doubts), options)
         else:
             if defended is not None:
                 stack.enter_context(borrowed(defended))
@@ -153,12 +163,18 @@ def evaluate(
 
         def stand_in(surrogate: Any) -> Model:
             try:
-                found = stack.enter_context(adapt(surrogate, transform=transform if adaptive else None))
+                found = stack.enter_context(
+                    adapt(surrogate, transform=transform if adaptive else None, output=Output())
+                )
             except Exception as error:
                 error.add_note("This is the surrogate, which must take the inputs of the model that is attacked.")
                 raise
+            for doubt in found.doubts:
+                warn(f"Of the surrogate: {doubt}")
             return guarded(found) if adaptive else found
 
+        if net.random:  # A defence's draws are seeded too.
+            stack.enter_context(random_state_kept(net.device))
         ready = [prepared(one, attacked, x, options, stand_in) for one in spelt_out(attacks, norm, attacked)]
         options, advance = replace(options, attacks=ready), stack.enter_context(reporting(progress, len(x)))
         outcomes = campaign(net if isinstance(model, Shield) else attacked, stages, x, labels, options, advance)
@@ -192,9 +208,26 @@ def _stages(defended: Model, bare: Model, adaptive: bool, unaware: Sequence[Any]
     return {"defended": behind_defence(block, defended, bare, blind, adaptive=adaptive)}
 
 
-def _budgets(eps: Any) -> list[float]:
-    several = isinstance(eps, list | tuple) or (isinstance(eps, Tensor | np.ndarray) and eps.ndim > 0)
-    values = sorted({budget("eps", one) for one in (eps if several else [eps])})
-    if not values:
+def _budgets(eps: Any, shape: Sequence[int]) -> list[float]:
+    """The points of the curve, for a batch of this shape."""
+    is_array = isinstance(eps, Tensor | np.ndarray) and eps.ndim > 0
+    one_each = "One eps serves every input and every feature. To give features different budgets, rescale them."
+    if is_array and math.prod(eps.shape[1:]) > 1:
+        raise ValueError(f"eps of shape {tuple(eps.shape)} is no number and no list of numbers. {one_each}")
+    given = [
+        budget("eps", one.item() if is_array else one)
+        for one in (eps if is_array or isinstance(eps, list | tuple) else [eps])
+    ]
+    if not given:
         raise ValueError("eps is empty")
+    values = sorted(set(given))
+    is_ordered, own = given in (values, values[::-1]), tuple(eps.shape) if is_array else (len(given),)
+    if len(values) > 1 and (
+        (is_array and (own == tuple(shape[1:]) or len(own) > 1))
+        or (not is_ordered and own in (tuple(shape[1:]), (shape[0],)))
+    ):
+        warn(
+            f"eps has an entry for each feature or each input, but its values are taken as the points of a curve. "
+            f"{one_each} If you mean a curve, pass a list in rising order."
+        )
     return values

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from pyclever.adapter.model import Model
-from pyclever.adapter.session import warn_if_widened
+from pyclever.adapter.session import warn_if_widened, warn_of_the_reading
 from pyclever.attacks.blocks import blocks
 from pyclever.errors import warn
 from pyclever.evaluation.outcomes import Outcomes
 from pyclever.evaluation.stages import Block, Options, Stage
+from pyclever.threat.balls import require_representable
 
 
 def campaign(
@@ -51,11 +52,16 @@ def warn_of(model: Model, options: Options) -> None:
             f"The model's outputs differ between two calls on the same input.{model.hint} Gradients are averaged over "
             f"{options.eot} draws, and its class is a vote. If that is not intended, call .eval() on its modules."
         )
-    if model.probabilities:
+    warn_of_the_reading(model, "from the attacks")
+    if model.output.kind == "labels":
+        if isinstance(options.target, str):
+            raise ValueError(f"the target {options.target!r} needs class scores, and the model returns only labels")
         warn(
-            "The model's outputs look like probabilities. A saturated softmax or sigmoid hides gradients from the "
-            "attacks: pass a model that returns logits."
+            "The model returns only labels, which give the attacks nothing to follow, so they search blindly. Robust "
+            "accuracy may be far too high. Pass a model that returns class scores, or transfer from a surrogate."
         )
+    for eps in options.eps:
+        require_representable("eps", eps, model.accurate_dtype)
     warn_if_widened(model)
     width, eps = options.bounds.width(), options.eps[-1]
     if options.norm == torch.inf and width is not None and eps > width:

@@ -1,6 +1,7 @@
 """Which attempts are made on a block of inputs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pyclever.adapter.model import Model
-from pyclever.adapter.state import seed_generators
+from pyclever.adapter.state import seeded
 from pyclever.attacks.catalogue import WITHOUT_GRADIENTS, Effort, Round, automatic, rounds
 from pyclever.attacks.choice import Attack
 from pyclever.attacks.dice import Dice
@@ -82,10 +83,10 @@ def _users(attack: Callable[..., Any], goal: Goal, seed: int, inputs: Tensor, ba
     model, goal = goal.victim.model, goal[inputs]
     x = model.take(balls.centers.view(-1, *model.shape))
     classes = goal.labels if goal.aims is None else goal.aims
-    if not model.random:  # A random model's generators are already keyed by its input.
-        seed_generators(seed, model.device)
     try:
-        found = attack(_View(model), x, classes.clone(), balls.radii[0].item())
+        # The attack may draw from the global generators. A random model's are already keyed by its input.
+        with nullcontext() if model.random else seeded(seed, model.device):
+            found = attack(_View(model), x, classes.clone(), balls.radii[0].item())
     except Exception as error:
         error.add_note(f"The attack {name_of(attack)} was called with (model, x, y, eps), and failed.")
         raise

@@ -38,7 +38,8 @@ def _fitted(model: Model, data: tuple[Tensor, Tensor], options: Options) -> Tens
     if not (options.target is None or isinstance(options.target, int)):
         raise ValueError("a universal perturbation serves all inputs, so its target must be one class or none")
     options.bounds.require_inside(x)
-    seed_generators(options.seed, model.device)
+    if model.random:
+        seed_generators(options.seed, model.device)
     balls = options.threat_around(model, x)
     block = Block(
         balls.resized(torch.full_like(balls.radii, options.eps[-1])), labels.to(model.device), options.target, options

@@ -17,17 +17,8 @@ from pyclever.graph.symbols import TRACED_ROWS, BatchConstant, BatchSize, genera
 
 # These read a tensor's description and not its values.
 _SIZES = {"size", "shape", "numel", "nelement", "len"}
-_DESCRIPTIONS = {
-    *_SIZES,
-    "dim",
-    "ndim",
-    "dtype",
-    "device",
-    "is_contiguous",
-    "is_floating_point",
-    "is_cuda",
-    "is_nested",
-}
+_DESCRIPTIONS = {*_SIZES, "dim", "ndim", "dtype", "device", "layout", "requires_grad", "is_contiguous"}
+_DESCRIPTIONS |= {"is_floating_point", "is_cuda", "is_nested", "is_quantized", "is_sparse"}
 _CONVERSIONS = {"to", "float", "type", "type_as"}
 # The shapes of their results depend on their operands' values.
 _SELECTIONS = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount", "one_hot"}

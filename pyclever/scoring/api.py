@@ -6,8 +6,9 @@ from torch import Tensor
 
 from pyclever.adapter.inputs import as_batch
 from pyclever.adapter.model import Model
-from pyclever.adapter.session import HALVES, PRECISIONS, adapted
-from pyclever.arguments import flag, one_of, whole_number
+from pyclever.adapter.outputs import Output, require_plain_output
+from pyclever.adapter.session import HALVES, PRECISIONS, adapted, warn_of_the_reading
+from pyclever.arguments import count, flag, one_of, whole_number
 from pyclever.backends.base import STREAM_VERSION
 from pyclever.backends.select import BACKENDS, choose_backend
 from pyclever.engines.select import ENGINES
@@ -20,7 +21,7 @@ from pyclever.scoring.measure import measure
 from pyclever.scoring.radius import parse_radius
 from pyclever.scoring.result import CleverResult
 from pyclever.scoring.targets import parse_target
-from pyclever.threat.balls import typical_step
+from pyclever.threat.balls import require_representable, typical_step
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.norms import parse_norm
 
@@ -40,6 +41,8 @@ def clever(
     anchor: bool = True,
     order: int = 1,
     transform: Callable[[Tensor], Any] | None = None,
+    output: int | str = "auto",
+    output_kind: str = "auto",
     backend: str = "auto",
     engine: str = "auto",
     chunk: int | None = None,
@@ -58,7 +61,7 @@ def clever(
             its own device, and left as it was found. A MultiShield gives the distance to an accepted error.
         x: A floating-point tensor or array of shape (N, ...).
         norm: 1, 2 or inf; also "l1", "l2", "inf", "Linf".
-        radius: Of the ball. "auto" and None find one for each input, about four times its score.
+        radius: Of the ball, such as 2 or "8/255". "auto" and None find one for each input, about four times its score.
         target: None for the least score over all rivals; a class; a class for each input; "top2", "least_likely" or
             "random".
         batches: The number of maxima to fit. At least 5; below 20, a CleverWarning.
@@ -73,6 +76,10 @@ def clever(
             estimates the largest spectral norm of the Hessian in the ball. It scores every rival.
         transform: A step without gradients before the model, such as JPEG, from a batch to one of the same shape. The
             prediction, the margin and the gradients are taken after it.
+        output: Which of several results holds the classes: a place in a tuple, a key or an attribute.
+        output_kind: "logits", or "probabilities", whose logarithm is then taken; a single one is that of class 1.
+            "auto" reads what is certain, and warns of the rest. "labels" is for the attacks without gradients, and
+            "multi_label" is refused with advice.
         backend: "auto", "native", "triton" or "reference".
         engine: How gradients are computed. "auto" takes a faster, private rewrite of the model if it matches the
             original on a probe and, on a GPU, wins a timed trial. "plain" runs the model as it is. The others are
@@ -107,8 +114,8 @@ def clever(
         norm=norm,
         radius=parse_radius(radius),
         target=parse_target(target, len(x)),
-        batches=whole_number("batches", batches, least=FEWEST_MAXIMA),
-        samples=whole_number("samples", samples, least=1),
+        batches=count("batches", batches, least=FEWEST_MAXIMA),
+        samples=count("samples", samples),
         bounds=box,
         seed=whole_number("seed", seed, least=0, most=2**64 - 1),
         screen=flag("screen", screen) and target is None and order == 1,
@@ -118,13 +125,17 @@ def clever(
         precision=one_of("precision", precision, PRECISIONS),
         chunk=None if chunk is None else whole_number("chunk", chunk, least=1),
     )
+    reading = Output.parse(output, output_kind)
     one_of("backend", backend, ("auto", *BACKENDS))
     if options.order == 2:
         _require_second_order(options, transform)
     if hasattr(type(model), "_clever"):  # A shield, which is scored through its parts.
+        require_plain_output(reading)
         return getattr(model, "_clever")(x, arguments)  # noqa: B009
 
-    with adapted(model, x, box.sides, precision, options.seed, transform=transform) as net:
+    with adapted(model, x, box.sides, precision, options.seed, transform=transform, output=reading) as net:
+        if options.radius != "auto":
+            require_representable("radius", float(options.radius), net.accurate_dtype)
         chosen, reason = choose_backend(backend, net.device, net.dtype)
         warn_if_few(options.batches)
         _warn_of(net)
@@ -161,11 +172,7 @@ def _warn_of(model: Model) -> None:
             f"The model's outputs differ between two calls on the same input.{model.hint} The scores describe one draw "
             "of its randomness. If that is not intended, call .eval() on the modules that it uses."
         )
-    if model.probabilities:
-        warn(
-            "The model's outputs look like probabilities. A saturated softmax or sigmoid hides gradients and inflates "
-            "the scores: pass a model that returns logits."
-        )
+    warn_of_the_reading(model, "and inflates the scores")
 
 
 def _warn_if_rounded_away(model: Model, x: Tensor, step: float) -> None:

@@ -8,12 +8,10 @@ import torch
 from torch import Tensor
 
 from pyclever.engines.curvature import Curvature, refuse_hidden_kinks
-from pyclever.engines.precision import relative_errors
 from pyclever.scoring.field import Field
 from pyclever.scoring.screening import Race, screen
+from pyclever.scoring.spot_check import SpotCheck
 from pyclever.threat.bounds import Bounds
-
-_SPOT_POINTS, _SPOT_TOLERANCE = 3, 0.01
 
 
 @dataclass(frozen=True)
@@ -49,25 +47,14 @@ class Estimates:
 
 
 def estimate(
-    field: Field, rivals: Tensor, options: Options, advance: Callable[[int], object], *, checked: bool = False
+    field: Field, rivals: Tensor, options: Options, advance: Callable[[int], object], check: SpotCheck | None = None
 ) -> Estimates:
-    """If `checked`, each input's results are held against the original model's."""
     race, maxima = (_gradient_norms if options.order == 1 else _hessian_norms)(field, rivals, options, advance)
     slopes = race.field.anchors(race.alive).cpu() if options.order == 2 else None
-    doubtful = _doubtful(race, maxima) if checked else torch.zeros_like(field.nonfinite)
+    doubtful = check.failures(race.field, race.alive, maxima) if check else torch.zeros_like(field.nonfinite)
     found = field.balls.radii, race.alive, race.field.classes, maxima, race.anchors
     radii, scored, classes, maxima, anchors = (tensor.cpu() for tensor in found)
     return Estimates(radii, scored, classes, maxima, anchors, slopes, doubtful.cpu())
-
-
-def _doubtful(race: Race, maxima: Tensor) -> Tensor:
-    """Overflow shows as a maximum that is not finite, and underflow as zeros or as an error at every point."""
-    found, expected = (
-        replace(race.field, loop=loop).maxima(race.alive, range(_SPOT_POINTS), 1)
-        for loop in (race.field.loop, race.field.original)
-    )
-    differs = ~(relative_errors(found, expected).amin(2) <= _SPOT_TOLERANCE)  # Rounding flips a ReLU at some points.
-    return race.field.nonfinite | (race.alive & (differs | (maxima.amax(2) == 0))).any(1)
 
 
 def _gradient_norms(

@@ -21,6 +21,7 @@ from pyclever.engines.tuning import Request, choose
 from pyclever.scoring.estimation import Estimates, Options, estimate
 from pyclever.scoring.field import Field
 from pyclever.scoring.radius import automatic_radii
+from pyclever.scoring.spot_check import SpotCheck
 from pyclever.scoring.targets import choose_rivals
 from pyclever.scoring.verdict import Verdicts
 from pyclever.threat.balls import balls_around
@@ -83,7 +84,7 @@ def measure(
         name, precision = choice.variant.name, choice.variant.precision
     else:
         name, precision, loop, notes = "plain", None, plain, ["order=2 differentiates the original model twice"]
-    redone = 0
+    redone, check = 0, SpotCheck.of(name, precision, model)
 
     def estimates() -> Iterator[tuple[Tensor, Estimates]]:
         nonlocal redone
@@ -91,8 +92,7 @@ def measure(
             # A CPU finds the radii with the original model. On a GPU that would cost as much as the scores.
             known = pilot[0].balls.radii if block is blocks[0] and len(block) == len(pilot[1]) else None
             field, theirs = inputs.field(plain if on_cpu else loop, block, known)
-            field, checked = replace(field, loop=loop), bool(precision) or name in ("tensor_core", "fused_dense")
-            found = estimate(field, theirs, options, lambda done: advance(done / total), checked=checked)
+            found = estimate(replace(field, loop=loop), theirs, options, lambda done: advance(done / total), check)
             yield block, replace(found, scored=found.scored & ~found.doubtful[:, None])
             if len(again := block[found.doubtful]):
                 redone += len(again)

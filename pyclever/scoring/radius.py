@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyclever.arguments import finite_number
+from pyclever.arguments import finite_number, number_in
 from pyclever.scoring.field import Field
 
 _MULTIPLE = 4.0
@@ -20,8 +20,10 @@ _UNBOUNDED = 1e4  # Without bounds, the largest radius is this many times the in
 def parse_radius(radius: Any) -> float | str:
     if radius is None or (isinstance(radius, str) and radius == "auto"):
         return "auto"
-    if isinstance(radius, str):
-        raise TypeError(f'radius must be a number or "auto", got {radius!r}')
+    try:
+        radius = number_in(radius) if isinstance(radius, str) else radius
+    except ValueError:
+        raise TypeError(f'radius must be a number or "auto", such as 0.5 or "8/255", got {radius!r}') from None
     number = finite_number("radius", radius)
     if number <= 0:
         raise ValueError(f'radius must be above 0, got {number:g}. Pass the largest distance that matters, or "auto".')

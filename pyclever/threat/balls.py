@@ -118,6 +118,15 @@ def balls_around(centers: Tensor, radii: Tensor | float, bounds: Bounds, norm: f
     return Balls(centers.flatten(1), radii, *bounds.flat(centers.shape[1:], centers.dtype, centers.device), norm)
 
 
+def require_representable(name: str, radius: float, dtype: torch.dtype) -> None:
+    limits = torch.finfo(dtype)
+    if radius and not limits.tiny <= radius <= limits.max:
+        raise ValueError(
+            f"{name} must be from {limits.tiny:.2g} to {limits.max:.2g} in {str(dtype).removeprefix('torch.')}, "
+            f"got {radius:g}"
+        )
+
+
 def typical_step(norm: float, radius: float, size: int) -> float:
     """Roughly how far a point of the ball lies from the centre along one axis."""
     return radius / (2 * size ** (1 / norm))

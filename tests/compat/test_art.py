@@ -79,3 +79,12 @@ def test_errors_are_arts(changes):
             home.clever_t(classifier, X, **options)
         messages.append(str(caught.value))
     assert messages[0] == ("Norm 3 not supported" if "norm" in changes else messages[1])
+
+
+@pytest.mark.parametrize("radius", [1e-3, 7e-4])  # float32 rounds the first up, and the second down.
+def test_a_capped_score_is_the_radius_itself(radius):
+    classifier = wrapped(linear())
+    rival = int(classifier.predict(X[None])[0].argmin())
+    assert ours.clever_u(classifier, X, 20, 1, radius, 2, verbose=False) == radius
+    assert ours.clever_t(classifier, X, rival, 20, 1, radius, 2) == radius
+    assert ours.clever(classifier, X, 20, 1, radius, 2, verbose=False).tolist() == [radius] * 3

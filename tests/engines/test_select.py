@@ -42,7 +42,7 @@ def test_views_run_no_batch_norm_and_stack_if_asked(x, engine):
         assert quick(smooth(), x, engine=engine, chunk=2, screen=False, samples=1).settings["engine"] == engine
     calls = {event.key: event.count for event in profile.key_averages()}
     assert calls["aten::conv2d"] > 40
-    assert calls["aten::batch_norm"] < 20  # Predictions, probes and anchors use the original.
+    assert calls["aten::batch_norm"] < 30  # Predictions, probes, spot checks and anchors use the original.
     assert (calls["aten::convolution_backward"] < 3 * calls["aten::conv2d"]) == (engine == "stacked")
     assert_same_as_plain(smooth(), x, engine=engine)
 

@@ -113,7 +113,7 @@ def simulated_cuda():
             "device": lambda _: nullcontext(),
             "graph": lambda _: no_graphs(),
             "mem_get_info": lambda _: (device.free_bytes, 2**36),
-            "get_rng_state": lambda _: None,
+            "get_rng_state": lambda *_: None,
             "get_device_name": lambda *_: "simulated",
             **dict.fromkeys(("memory_allocated", "memory_reserved"), lambda _: 0),
             **dict.fromkeys(("set_rng_state", "synchronize", "CUDAGraph", "current_stream"), lambda *_: None),

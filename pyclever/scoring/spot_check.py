@@ -1,0 +1,43 @@
+"""Holding an engine against the original model on every block, since a probe has seen only the first inputs."""
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from pyclever.adapter.model import Model
+from pyclever.engines.autograd import Autograd
+from pyclever.engines.precision import logits_differ, relative_errors
+from pyclever.scoring.field import Field
+
+
+@dataclass(frozen=True)
+class SpotCheck:
+    tolerance: float
+    limited_range: bool  # The engine may overflow or underflow where the original does not.
+    has_logits: bool
+
+    @classmethod
+    def of(cls, engine: str, precision: str | None, model: Model) -> "SpotCheck | None":
+        if engine == "plain" and precision is None:
+            return None
+        tolerance = 0.05 if model.autocast or model.dtype.itemsize == 2 else 0.01
+        return cls(
+            tolerance, bool(precision) or engine in ("tensor_core", "fused_dense"), engine in ("folded", "stacked")
+        )
+
+    def failures(self, field: Field, rivals: Tensor, maxima: Tensor) -> Tensor:
+        """The inputs to measure again. Lost range concerns one input, and a wrong rewrite the whole block."""
+        suspects = rivals
+        for points in (range(1), range(1, 3)):  # Rounding flips a ReLU at some points, so a suspect gets two more.
+            found, expected = (
+                replace(field, loop=one).maxima(suspects, points, 1) for one in (field.loop, field.original)
+            )
+            suspects = suspects & ~(relative_errors(found, expected)[:, :, points.start :] <= self.tolerance).any(2)
+        failed = suspects.any(1)
+        if self.has_logits and isinstance(engine := field.loop.engine, Autograd):
+            x = field.balls.centers.view(-1, *engine.model.shape)
+            logits = replace(field.loop, model=engine.model).logits(x), field.original.logits(x)
+            failed |= logits_differ(*logits, self.tolerance)
+        if self.limited_range:
+            return failed | field.nonfinite | (rivals & (maxima.amax(2) == 0)).any(1)
+        return failed.any().expand_as(failed)
