@@ -5,11 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
+from itertools import count
+from typing import Any
 
 import torch
 from torch import distributed
 
 from pyclever.errors import first_line
+
+_PATIENCE = timedelta(days=30)  # One rank may finish long before another.
+_CALLS = count()
 
 
 @dataclass(frozen=True)
@@ -30,19 +36,49 @@ def device_of(name: str | torch.device | None) -> torch.device:
         raise ValueError(f"cannot use the device {name!r} ({first_line(error)})") from error
 
 
+def rank_and_ranks() -> tuple[int, int]:
+    if _in_users_group():
+        return distributed.get_rank(), distributed.get_world_size()
+    ranks = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+    return int(os.environ["RANK"]) if ranks > 1 else 0, ranks
+
+
 @contextmanager
 def share_of(shard: tuple[int, int]) -> Iterator[Share]:
-    """Ranks exchange nothing but through the folder, so gloo serves on GPUs too."""
-    launched = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ
-    ours = launched and not distributed.is_initialized()
-    if ours:
-        distributed.init_process_group("gloo", timeout=timedelta(days=30))  # One rank may finish long before another.
+    """Each call has a group of its own, so the user's group and its timeout play no part.
+
+    Ranks exchange nothing but through the folder, so gloo serves on GPUs too.
+    """
+    rank, ranks = rank_and_ranks()
+    if ranks == 1:
+        yield Share(*shard)
+        return
+    group: Any
+    if registered := _in_users_group():
+        group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    else:
+        # The store outlives a group and a restart, and an earlier group's keys would name ports that are closed.
+        prefix = f"pyclever/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_CALLS)}"
+        group = distributed.ProcessGroupGloo(distributed.PrefixStore(prefix, _store()), rank, ranks, _PATIENCE)
+
+    def meet() -> None:
+        try:
+            group.allreduce([torch.zeros(1, device="cpu")]).wait()
+        except RuntimeError as error:
+            raise ConnectionError("another rank has stopped, and its own error says why") from error
+
     try:
-        if distributed.is_available() and distributed.is_initialized():
-            rank, ranks = distributed.get_rank(), distributed.get_world_size()
-            yield Share(shard[0] + shard[1] * rank, shard[1] * ranks, rank == 0, distributed.barrier)
-        else:
-            yield Share(*shard)
+        yield Share(shard[0] + shard[1] * rank, shard[1] * ranks, rank == 0, meet)
     finally:
-        if ours:
-            distributed.destroy_process_group()
+        if registered:
+            distributed.destroy_process_group(group)
+        group = None  # Closes its connections, so that no rank waits for one that has failed.
+
+
+def _in_users_group() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
+@cache
+def _store() -> Any:
+    return next(distributed.rendezvous("env://", timeout=_PATIENCE))[0]
