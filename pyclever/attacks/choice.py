@@ -1,6 +1,7 @@
 import copy
 import hashlib
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from pyclever.adapter.keys import input_key, raw_bytes
 from pyclever.arguments import budget, checked_options, one_of, whole_number, with_options
 from pyclever.attacks.catalogue import ATTACKS
 from pyclever.attacks.stadv import SMOOTHNESS
-from pyclever.errors import name_inputs, name_of
+from pyclever.errors import name_inputs, name_of, warn
 
 
 def _pair(name: str, value: Any) -> tuple[Tensor, Tensor]:
@@ -35,6 +36,7 @@ def _model(name: str, value: Any) -> Any:
     return value
 
 
+EFFORT = ("steps", "queries", "restarts", "eot")
 _count = partial(whole_number, least=1)
 OPTIONS: dict[str, dict[str, tuple[Any, Callable[[str, Any], Any]]]] = {  # Each with its default and its check.
     "nes": {"samples": (10, _count), "patch": (None, _count)},
@@ -89,6 +91,27 @@ class Attack:
     def _require_unseen(self, x: Tensor) -> None:
         if seen := [i for i, single in enumerate(x if self._fitted_on else ()) if _key(single) in self._fitted_on]:
             raise ValueError(f"the universal perturbation's data hold {name_inputs(seen)}, on which it is to be judged")
+
+
+def arguments_for(function: Callable[..., Any], own: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
+    """Which of evaluate()'s arguments the user's attack gets: those that it names, and by **options its own effort.
+
+    `own` were set for this attack alone, and `shared` for others too.
+    """
+    called = function.forward if isinstance(function, torch.nn.Module) else function
+    parameters = list(inspect.signature(called).parameters.values())
+    taken = {one.name for one in parameters[4:]} & {*EFFORT, "norm", "target"}
+    if any(one.kind == one.VAR_KEYWORD for one in parameters):
+        taken |= own.keys() & EFFORT
+    for name in sorted((own.keys() & EFFORT) - taken - {"eot"}):  # evaluate() has a use of its own for eot.
+        warn(f"The attack {name_of(function)} has no parameter {name!r}, so {name} = {own[name]} has no effect.")
+    return {name: value for name, value in {**shared, **own}.items() if name in taken}
+
+
+def with_arguments(function: Callable[..., Any], name: str, arguments: Mapping[str, Any]) -> Callable[..., Any]:
+    attack: Any = partial(function, **arguments)
+    attack.__name__ = with_options(name, arguments)
+    return attack
 
 
 def _key(single: Tensor) -> int:

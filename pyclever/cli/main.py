@@ -5,11 +5,13 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import Any, NoReturn
 
 import pyclever
 from pyclever.cli import attack, audit, bench, demo, info, report, score, shield
 from pyclever.cli.common import GateError
+from pyclever.cli.streams import Stream
 from pyclever.errors import CleverWarning, explained, printable
 
 
@@ -36,13 +38,21 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal's encoding may lack a name's letters.
-    arguments = build_parser().parse_args(argv)
+    with redirect_stdout(Stream(sys.stdout, "standard output")), redirect_stderr(Stream(sys.stderr, "standard error")):
+        try:
+            return _run(build_parser().parse_args(argv))
+        finally:
+            with suppress(OSError):  # After --help, or an error that has been told.
+                sys.stdout.flush()
 
+
+def _run(arguments: argparse.Namespace) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("always", CleverWarning)
         warnings.showwarning = _WarningPrinter()
         try:
             arguments.run(arguments)
+            sys.stdout.flush()
         except KeyboardInterrupt:
             _say("interrupted")
             return 130

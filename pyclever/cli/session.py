@@ -1,8 +1,6 @@
 """From the flags of a measuring command to a finished run, its report and its gate."""
 
 import argparse
-import errno
-import json
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, redirect_stdout
@@ -11,16 +9,20 @@ from typing import Any
 
 import torch
 
-from pyclever.cli.common import GateError, number
+from pyclever.attacks.choice import arguments_for, with_arguments
+from pyclever.cli.common import number
+from pyclever.cli.gates import check_gates, parse_gates
+from pyclever.errors import name_of
 from pyclever.loaders.code import load_function
 from pyclever.loaders.pairing import FILMING, DataSpec, ModelSpec, Pair, load_pair
 from pyclever.runs.api import checked_plan
 from pyclever.runs.files import to_json
-from pyclever.runs.folder import RESULTS, STATISTICS, Folder
+from pyclever.runs.folder import RESULTS, Folder
 from pyclever.runs.ranks import device_of
 from pyclever.runs.result import Run
 from pyclever.runs.runner import run_into
 from pyclever.runs.task import Task
+from pyclever.threat.flows import parse_threat
 
 MakeTask = Callable[[Pair, DataSpec, dict[str, Any], torch.device], Task]
 
@@ -28,7 +30,7 @@ MakeTask = Callable[[Pair, DataSpec, dict[str, Any], torch.device], Task]
 def execute(
     arguments: argparse.Namespace, flags: Sequence[str], kind: type[Task], make: MakeTask | None = None
 ) -> None:
-    gates = _gates(arguments, kind)
+    gates = parse_gates(arguments, kind)
     with redirect_stdout(sys.stderr) if arguments.json else nullcontext():  # A user's model may print.
         leads = _measure(arguments, flags, kind, make)
     if leads:
@@ -61,52 +63,34 @@ def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Tas
     if "transform" in options:
         options["transform"] = load_function(options["transform"])
     if "attack" in options:
-        options["attack"] = [load_function(name) if ":" in name else name for name in options["attack"]]
+        alone = all(":" in name for name in options["attack"])
+        options["attack"] = [
+            _own_attack(name, options, alone=alone) if ":" in name else name for name in options["attack"]
+        ]
     options = kind.for_inputs(options, pair.inputs)
     task = make(pair, data, options, device) if make else kind(pair.model, options)
     sources = {**pair.sources, **({"aligner": arguments.aligner} if "aligner" in arguments else {})}
-    try:
-        return run_into(arguments.out, task, pair.inputs, replace(plan, sources=sources))
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise OSError(
-            f"{arguments.out} has no room ({error.strerror}). Its rows are safe: make room, and run this again."
-        ) from error
+    return run_into(arguments.out, task, pair.inputs, replace(plan, sources=sources))
+
+
+def _own_attack(spec: str, options: dict[str, Any], *, alone: bool) -> Callable[..., Any]:
+    """Beside a built-in attack, a flag such as --steps may be meant for that one."""
+    function = load_function(spec)
+    given = {name: parse_threat(value) if name == "norm" else value for name, value in options.items()}
+    passed = arguments_for(function, given if alone else {}, given)
+    return with_arguments(function, name_of(function), passed) if passed else function
 
 
 def _report(run: Run, gates: dict[str, float], *, as_json: bool) -> None:
-    if not run.complete:
+    if (concluded := Folder(run.folder).summary()) is None:
         waiting = f"This shard is done. The one that finishes last writes the summary in {run.folder}."
         print(to_json({"command": run.command, "complete": False}) if as_json else waiting)
         return
-    concluded = json.loads((run.folder / STATISTICS).read_text(encoding="utf-8"))
     print(to_json({"complete": True, **concluded}, 2) if as_json else f"{run.summary}\nWrote {run.folder / RESULTS}")
     if concluded["failure"]:
         raise ValueError(concluded["failure"])
-    if gates and run.failed:
-        raise GateError(f"{run.failed} of {concluded['inputs']} rows failed, so {' and '.join(gates)} cannot pass")
-    for name, least in gates.items():
-        if not (value := run.statistics.get(name, float("nan"))) >= least:
-            raise GateError(f"{name} is {value:.6g}, and must be at least {least:.6g}")
-
-
-def _gates(arguments: argparse.Namespace, kind: type[Task]) -> dict[str, float]:
-    gates = {}
-    for text in arguments.fail_below or ():
-        name, _, value = text.rpartition("=")
-        name = name.replace("-", "_") or kind.STATISTICS[0]
-        try:
-            gates[name] = number(value)
-        except ValueError:
-            name = ""
-        if name not in kind.STATISTICS:
-            raise ValueError(
-                f"--fail-below takes STATISTIC=NUMBER, with one of {', '.join(kind.STATISTICS)}; got {text!r}"
-            )
-    if gates and arguments.shard[1] > 1:
-        raise ValueError("--fail-below needs the whole run: when all shards are done, run the command without --shard")
-    return gates
+    if gates:
+        check_gates(run, gates, concluded["inputs"])
 
 
 def _bounds(words: list[str]) -> tuple[float, float] | None:

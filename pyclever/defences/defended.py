@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from inspect import isroutine
 from typing import Any
 
 import torch
@@ -109,7 +110,11 @@ class Defended(nn.Module):
         return max(counts, default=None)
 
     def _describe(self) -> str:
-        return ", then ".join(with_options(step.name, step.options) for step in self._steps())
+        """A function among the options stands as its name, without the address that differs in each process."""
+        return ", then ".join(
+            with_options(step.name, {key: one.__name__ if isroutine(one) else one for key, one in step.options.items()})
+            for step in self._steps()
+        )
 
     def _before(self, model: Model, x: Tensor) -> Model:
         """An adapted model behind these steps, which are tried on the first input. Their randomness is declared."""

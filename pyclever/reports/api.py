@@ -14,7 +14,7 @@ from pyclever.reports.records import Record, named, shared_settings
 from pyclever.reports.rendering import as_html, as_text
 from pyclever.reports.scores import score_section, scores_compared
 from pyclever.reports.suite import suite_sections
-from pyclever.runs.files import replacing
+from pyclever.runs.files import naming_a_full_disk, replacing
 from pyclever.runs.ledger import LEDGER, Ledger
 
 Source = str | os.PathLike[str]
@@ -65,7 +65,7 @@ def report(
         raise ValueError(f"the report is one HTML file, so {out} must be a file name that ends in .html")
     sections, runs = [], []
     for path, name in zip(paths, given, strict=True):
-        if (path / LEDGER).is_file():
+        if (path / LEDGER).exists():
             sections += suite_sections(Ledger.read(path), name)
         elif path.is_dir():
             runs.append((Record.read(path), name))
@@ -73,9 +73,10 @@ def report(
             sections.append(published_section(path, name))
     sections += _of_runs(named([one for one, _ in runs], [name for _, name in runs]), flag("force", force))
     if out is not None:
-        Path(out).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(Path(out)) as file:
-            file.write(as_html(sections))
+        with naming_a_full_disk(Path(out)):
+            Path(out).parent.mkdir(parents=True, exist_ok=True)
+            with replacing(Path(out)) as file:
+                file.write(as_html(sections))
     figures = ({"title": one.title, "words": [*one.words], "alarms": [*one.alarms], **one.figures} for one in sections)
     return Report(as_text(sections), tuple(figures))
 

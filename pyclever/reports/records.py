@@ -1,6 +1,5 @@
 """A run as a report reads it, with a name to call it by."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from typing import Any
 
 from pyclever.reports.blocks import Settings
 from pyclever.runs.files import Row, number
-from pyclever.runs.folder import ERROR, STATISTICS, Folder
+from pyclever.runs.folder import ERROR, Folder
 from pyclever.runs.identity import alike
 from pyclever.runs.result import Run
 from pyclever.threat.flows import parse_threat
@@ -37,7 +36,7 @@ class Record:
         assert manifest is not None
         rows = run.rows()
         measured, errors = ([row for row in rows if (row["status"] == ERROR) == side] for side in (False, True))
-        failure = json.loads((folder / STATISTICS).read_text(encoding="utf-8"))["failure"] if run.complete else None
+        failure = (Folder(folder).summary() or {}).get("failure")
         return cls(folder.resolve().name, run, manifest, measured, errors, failure)
 
     @property

@@ -100,7 +100,7 @@ def _ranking(title: str, found: Sequence[Standing], cells: Sequence[StoredCell],
 
 
 def _defence_settings(cells: Sequence[StoredCell]) -> dict[str, str]:
-    used = {one.names["defence"]: one.manifest["settings"]["defence"] for one in cells if one.manifest}
+    used = {one.names["defence"]: one.manifest["settings"].get("defence") for one in cells if one.manifest}
     listed = [text if text.partition("(")[0] == name else f"{name}: {text}" for name, text in used.items() if text]
     return {"defences": "; ".join(listed)} if listed else {}
 

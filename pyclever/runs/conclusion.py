@@ -9,7 +9,7 @@ from pyclever.runs.folder import ERROR, RESULTS, RETRIED, STATISTICS, SUMMARY, F
 from pyclever.runs.task import Summary, Task
 from pyclever.runs.thumbnails import write_thumbnails
 
-_FEWEST_FOR_CHANCE = 20
+FEWEST_FOR_CHANCE = 20
 
 
 def header_of(task: Task) -> list[str]:
@@ -71,8 +71,12 @@ def conclude(folder: Folder, task: Task, inputs: Inputs, chosen: Sequence[int]) 
     )
 
 
+def is_near_chance(correct: int, labelled: int, classes: int) -> bool:
+    return correct < labelled * (1 / classes + 0.1 * (1 - 1 / classes))
+
+
 def _warn_if_near_chance(correct: int, labelled: int, classes: int) -> None:
-    if labelled >= _FEWEST_FOR_CHANCE and correct / labelled < 1 / classes + 0.1 * (1 - 1 / classes):
+    if labelled >= FEWEST_FOR_CHANCE and is_near_chance(correct, labelled, classes):
         warn(
             f"The model gets {correct} of {labelled} inputs right, which is near chance for {classes} classes. The "
             "preprocessing or the labels are probably wrong."

@@ -5,6 +5,7 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -26,15 +27,28 @@ class Read:
     error: str | None = None
 
 
+def stamp(path: Path) -> tuple[int, int] | None:
+    """It changes when the file is written. None if there is no file."""
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
+
+
+def stamp_of(inputs: Inputs, index: int) -> tuple[int, int] | None:
+    return None if inputs.source is None else stamp(inputs.source(index))
+
+
 def read(inputs: Inputs, index: int, shape: torch.Size | None = None) -> Read:
     try:
+        before = stamp_of(inputs, index)
         x, label = item = inputs.item(index)
         if shape is not None and x.shape != shape:
             remedy = "give all one size" + (", as --size does" if inputs.viewer is not None else "")
             raise ValueError(f"its shape is {tuple(x.shape)} and the first input's is {tuple(shape)}: {remedy}")
         if not np.isfinite(x.numpy()).all():
             raise ValueError("it holds NaN or infinite values")
-        return Read(index, x, label, inputs.fingerprint(index, item))
+        fingerprint = inputs.fingerprint(index, item)
+        if stamp_of(inputs, index) != before:
+            raise ValueError("its file was rewritten while it was read")
+        return Read(index, x, label, fingerprint)
     except (ImportError, MemoryError):
         raise  # No fault of this input's.
     except Exception as error:  # A user's Dataset can raise anything.

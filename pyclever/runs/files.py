@@ -1,6 +1,7 @@
 """Writing a run's files so that a kill or a full disk never leaves half of one."""
 
 import csv
+import errno
 import json
 import math
 import os
@@ -11,10 +12,24 @@ from typing import IO, Any
 
 Row = dict[str, Any]
 _TEXT: dict[str, Any] = {"newline": "", "encoding": "utf-8", "errors": "backslashreplace"}
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def rows_from(columns: Mapping[str, Sequence[Any]]) -> list[Row]:
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+@contextmanager
+def naming_a_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        advice = "What was written is safe: make room, and run this again."
+        named = OSError(f"{path} has no room ({os.strerror(error.errno)}). {advice}")
+        named.errno = error.errno
+        raise named from error
 
 
 @contextmanager

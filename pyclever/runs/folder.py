@@ -1,6 +1,5 @@
 """The results folder: its manifest, its journals and its locks. docs/runs.md describes the format."""
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,9 +8,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from pyclever.runs import schema
 from pyclever.runs.files import Row, number, to_json
 
-FORMAT = 1
 MANIFEST, JOURNALS, EXAMPLES = "run.json", "rows", "examples"
 RESULTS, SUMMARY, STATISTICS = "results.csv", "summary.txt", "summary.json"
 CURVE, RISK, THUMBNAILS = "curve.csv", "risk_coverage.csv", "thumbnails.npz"
@@ -31,6 +30,7 @@ NUMBERS = (
     "distance",
     "rejection_score",
 )
+REWRITTEN = "run its command again, which writes it anew from the rows"
 _LOCKS = ".locks"
 
 
@@ -48,14 +48,13 @@ class Folder:
         path = self.path / MANIFEST
         if not path.exists():
             return None
-        try:
-            manifest = json.loads(path.read_text(encoding="utf-8"))
-            version = manifest["format"]
-        except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"{path} is damaged or is not pyclever's: remove it, or choose another folder") from error
-        if version != FORMAT:
-            raise ValueError(f"{self.path} has format {version}, and this pyclever reads format {FORMAT}: upgrade it")
-        return manifest
+        remedy = "restore it, choose another folder, or remove it and pass --overwrite to measure anew"
+        return schema.read_json(path, schema.manifest_shape, remedy, versioned=True)
+
+    def summary(self) -> dict[str, Any] | None:
+        """None unless the run is complete."""
+        path = self.path / STATISTICS
+        return schema.read_json(path, schema.SUMMARY, REWRITTEN) if path.exists() else None
 
     def taken(self) -> list[Path]:
         """The files that a run would write. Any others in the folder are the user's."""
@@ -74,16 +73,19 @@ class Folder:
 
     def lines(self) -> Iterator[Row]:
         """A last line without its end was torn by a kill, or is being written."""
+        command = (self.manifest() or {}).get("command")
         for path in sorted((self.path / JOURNALS).glob("*-of-*.jsonl")):
             with path.open("rb") as file:
                 for place, line in enumerate(file, 1):
                     if line.endswith(b"\n"):
                         try:
-                            yield dict(json.loads(line))
-                        except (ValueError, TypeError) as error:
+                            found = schema.parsed(line)
+                            schema.require_shape(found, schema.line_shape(command, found))
+                        except ValueError as error:
                             raise ValueError(
-                                f"line {place} of {path} is damaged: delete it, and it is measured again"
+                                f"line {place} of {path} is damaged ({error}): delete it, and it is measured again"
                             ) from error
+                        yield found
 
     def records(self, *, maxima: bool = False) -> dict[str, Row]:
         """By id. The first measurement of an input stands. One that is RETRIED gives way, but not to an error."""

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from pyclever.adapter.keys import raw_bytes
 from pyclever.adapter.session import adapted
 from pyclever.adapter.state import watching_modules
+from pyclever.runs.description import Description
 from pyclever.runs.files import number, to_json
 from pyclever.threat.bounds import Bounds
 
@@ -35,6 +36,7 @@ _PROBED = 16
 class OtherRunError(ValueError):
     def __init__(self, folder: object, difference: str) -> None:
         super().__init__(f"{folder} holds another run: {difference}. Choose another --out, or pass --overwrite.")
+        self.difference = difference
 
 
 def portrait(model: Callable[[Tensor], Any], single: Tensor, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,11 +77,18 @@ def versions() -> dict[str, str]:
     return found
 
 
-def require_same(folder: object, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    wanted = json.loads(to_json(wanted))
+def require_same(
+    folder: object,
+    stored: Mapping[str, Any],
+    wanted: Mapping[str, Any],
+    defaults: Mapping[str, Any],
+    description: Description,
+) -> None:
+    """A setting that the folder does not record is newer than the folder, and counts as its default."""
+    wanted, defaults = json.loads(to_json([wanted, defaults]))
     if stored["command"] != wanted["command"]:
         raise OtherRunError(folder, f"it is one of {stored['command']}, not of {wanted['command']}")
-    old, new = stored["settings"], wanted["settings"]
+    old, new = {**defaults, **stored["settings"]}, wanted["settings"]
     changes = [
         f"{name} was {old.get(name)} and is now {new.get(name)}"
         for name in {**old, **new}
@@ -87,6 +96,8 @@ def require_same(folder: object, stored: Mapping[str, Any], wanted: Mapping[str,
     ]
     if changes:
         raise OtherRunError(folder, "; ".join(changes))
+    if stored["models"].keys() != wanted["models"].keys():
+        raise OtherRunError(folder, f"its run.json lists the models {', '.join(stored['models'])}")
     for name, before in stored["models"].items():
         after = wanted["models"][name]
         if before["weights"] != after["weights"]:
@@ -95,10 +106,12 @@ def require_same(folder: object, stored: Mapping[str, Any], wanted: Mapping[str,
             continue  # The logits do not compare. If that is a change of data, the rows' fingerprints say so.
         if before["classes"] != after["classes"] or not alike(before["logits"], after["logits"]):
             raise OtherRunError(folder, f"the {name} gives other logits, so its code or its weights differ")
+    if difference := description.differences(stored.get("description", {})):
+        raise OtherRunError(folder, difference)
 
 
 def alike(before: list[Any] | None, after: list[Any] | None) -> bool:
     if before is None or after is None:
         return before is after
     a, b = (torch.tensor([number(cell) for cell in cells]).nan_to_num(0.0, 0.0, 0.0) for cells in (before, after))
-    return bool((a - b).abs().max() <= 5e-3 * a.abs().max())
+    return a.shape == b.shape and bool((a - b).abs().max() <= 5e-3 * a.abs().max())

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pyclever.runs import schema
 from pyclever.runs.files import Row, to_json, write_json
 from pyclever.runs.folder import ERROR, MANIFEST, RESULTS, Folder
 
-FORMAT = 1
 LEDGER, CELLS, SUMMARY, REPORT = "suite.json", "cells", "summary.csv", "report.html"
 UNDEFENDED, BLIND, ADAPTIVE, CLEVER = "undefended", "blind", "adaptive", "clever"  # A cell's mode.
 OK, FAILED, UNFINISHED = "ok", "failed", "unfinished"
@@ -46,16 +46,8 @@ class Ledger:
 def stored_ledger(path: Path) -> dict[str, Any] | None:
     if not (path / LEDGER).exists():
         return None
-    try:
-        stored = json.loads((path / LEDGER).read_text(encoding="utf-8"))
-        version = stored["format"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(
-            f"{path / LEDGER} is damaged or is not pyclever's: remove it, or choose another folder"
-        ) from error
-    if version != FORMAT:
-        raise ValueError(f"{path} has format {version}, and this pyclever reads format {FORMAT}: upgrade it")
-    return stored
+    remedy = "choose another folder, or remove it and run the suite again, which keeps the cells"
+    return schema.read_json(path / LEDGER, schema.LEDGER, remedy, versioned=True)
 
 
 def write_ledger(
@@ -71,7 +63,9 @@ def write_ledger(
         if stored and any(stored[key] != listed[key] for key in listed):
             withdraw(path)
         ids = (stored["ids"] if stored else []) if ids is None else ids
-        write_json(path / LEDGER, {"format": FORMAT, "title": title, "settings": settings, "cells": cells, "ids": ids})
+        write_json(
+            path / LEDGER, {"format": schema.FORMAT, "title": title, "settings": settings, "cells": cells, "ids": ids}
+        )
 
 
 def withdraw(path: Path) -> None:
@@ -89,7 +83,7 @@ def leave_note(cell: Path, shard: tuple[int, int], failure: str | None, warnings
     with Folder(cell).turn():
         earlier += [path for path in cell.glob("note-*.json") if not path.name.endswith(f"-of-{shard[1]}.json")]
         # Warnings come when inputs are measured, and stay true of those.
-        kept = [text for path in earlier for text in json.loads(path.read_text(encoding="utf-8"))["warnings"]]
+        kept = [text for path in earlier for text in _note(path)["warnings"]]
         write_json(own, {"failure": failure, "warnings": list(dict.fromkeys([*kept, *warnings]))})
         for path in set(earlier) - {own}:
             path.unlink()
@@ -101,8 +95,12 @@ def clear(cell: Path) -> None:
         path.unlink()
 
 
+def _note(path: Path) -> dict[str, Any]:
+    return schema.read_json(path, schema.NOTE, "remove it, and run the suite again")
+
+
 def _cell(path: Path, names: Mapping[str, Any], ids: Sequence[str]) -> StoredCell:
-    notes = [json.loads(one.read_text(encoding="utf-8")) for one in sorted(path.glob("note-*.json"))]
+    notes = [_note(one) for one in sorted(path.glob("note-*.json"))]
     failure = next((one["failure"] for one in notes if one["failure"]), None)
     try:
         manifest, records = Folder(path).manifest(), {} if failure else Folder(path).records()

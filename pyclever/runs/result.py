@@ -1,4 +1,3 @@
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,7 +5,7 @@ from typing import Any
 
 from pyclever.columns import data_frame
 from pyclever.runs.files import number
-from pyclever.runs.folder import MANIFEST, STATISTICS, SUMMARY, Folder
+from pyclever.runs.folder import MANIFEST, REWRITTEN, SUMMARY, Folder
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,19 +36,20 @@ class Run:
         manifest = Folder(path).manifest()
         if manifest is None:
             raise FileNotFoundError(f"{path} holds no run: it has no {MANIFEST}")
-        if not (path / STATISTICS).exists():
+        if (concluded := Folder(path).summary()) is None:
             return cls(path, manifest["command"], manifest["settings"], False, {}, 0, "")
-        concluded = json.loads((path / STATISTICS).read_text(encoding="utf-8"))
         statistics = {name: number(value) for name, value in concluded["statistics"].items()}
-        summary = (path / SUMMARY).read_text(encoding="utf-8")
+        try:
+            summary = (path / SUMMARY).read_text(encoding="utf-8")
+        except (FileNotFoundError, UnicodeDecodeError) as error:
+            raise ValueError(f"{path / SUMMARY} is missing or damaged: {REWRITTEN}") from error
         return cls(path, manifest["command"], manifest["settings"], True, statistics, concluded["failed"], summary)
 
     def rows(self) -> list[dict[str, Any]]:
         """A record for each input, by id: the columns of results.csv, and details such as a score's maxima."""
         records = Folder(self.folder).records(maxima=True)
-        if (self.folder / STATISTICS).exists():
-            for name in json.loads((self.folder / STATISTICS).read_text(encoding="utf-8"))["removed"]:
-                records.pop(name, None)
+        for name in (Folder(self.folder).summary() or {}).get("removed", ()):
+            records.pop(name, None)
         return sorted(records.values(), key=lambda row: (len(row["id"]) if row["id"].isdecimal() else 0, row["id"]))
 
     def to_pandas(self) -> Any:

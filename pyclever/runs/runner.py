@@ -6,6 +6,7 @@ from pathlib import Path
 from pyclever.loaders.inputs import Inputs
 from pyclever.runs.conclusion import conclude
 from pyclever.runs.feed import Read, read
+from pyclever.runs.files import naming_a_full_disk
 from pyclever.runs.folder import Folder
 from pyclever.runs.plan import Plan
 from pyclever.runs.ranks import Share, share_of
@@ -19,7 +20,7 @@ def run_into(path: Path, task: Task, inputs: Inputs, plan: Plan, *, alone: bool 
     stored = None if plan.overwrite else folder.manifest()
     first = _first_readable(inputs, stored["first_input"]["id"] if stored else None)
     sharing = nullcontext(Share(*plan.shard)) if alone else share_of(plan.shard)
-    with sharing as share, folder.writing(share.index, share.count) as name:
+    with naming_a_full_disk(path), sharing as share, folder.writing(share.index, share.count) as name:
         writer = Writer(folder, name, share, task, inputs, plan, first)
         if plan.overwrite:
             writer.overwrite(first)
@@ -28,8 +29,7 @@ def run_into(path: Path, task: Task, inputs: Inputs, plan: Plan, *, alone: bool 
         writer.work(todo)
         share.meet()
         if share.leads:
-            if plan.shard[1] > 1:
-                writer.check_other_shards(chosen)
+            writer.check_data(chosen)
             with folder.turn():
                 conclude(folder, task, inputs, chosen)
         share.meet()

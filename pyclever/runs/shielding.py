@@ -1,6 +1,5 @@
 """The rows of a shield's evaluation, with its calibration and its baselines."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from pyclever.errors import naming_inputs
 from pyclever.evaluation.api import evaluate
 from pyclever.loaders.inputs import Inputs
 from pyclever.runs.attacking import outcomes_of, required
+from pyclever.runs.bytecode import digest
 from pyclever.runs.feed import read
 from pyclever.runs.files import Row, rows_from
 from pyclever.runs.shield_summary import MAIN, summarise
@@ -62,12 +62,12 @@ class Shielding(Task):
         self.shields: dict[str, Shield] = {MAIN: model}
         prompts = getattr(getattr(model.aligner, "network", model.aligner), "prompts", None)
         self.settings |= {"threshold": model.threshold, "rejection_rate": rejection_rate, "baselines": None}
-        self.settings["prompts"] = prompts and f"{prompts[0][0]!r} and others, {_digest(repr(prompts).encode())}"
+        self.settings["prompts"] = prompts and f"{prompts[0][0]!r} and others, {digest(repr(prompts))}"
         if training is not None:
             if not isinstance(model.classifier, nn.Module):
                 raise TypeError("the baselines read a network's layers, so --model must give an nn.Module")
             x, y = training.gather(training.spread(MOST_TRAINING))
-            self.settings["baselines"] = f"fitted on {len(x)} inputs, {_digest(x.numpy().tobytes() + repr(y).encode())}"
+            self.settings["baselines"] = f"fitted on {len(x)} inputs, {digest(x.numpy().tobytes() + repr(y).encode())}"
             self.shields |= {
                 name: NeuralRejection.fit(model.classifier, x, required(y), layers=count)
                 for name, count in _BASELINES.items()
@@ -134,7 +134,3 @@ class Shielding(Task):
 
     def summarise(self, rows: Sequence[Row]) -> Summary:
         return summarise(rows, self.settings, {name: shield.threshold for name, shield in self.shields.items()})
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:12]

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from pyclever.arguments import budget
+from pyclever.attacks.choice import Attack
 from pyclever.columns import Columns
 from pyclever.errors import name_of
 from pyclever.loaders.inputs import Inputs
@@ -58,6 +59,11 @@ class Task:
         self.settings = {
             name: _plain(name, value) for name, value in {**defaults, **options}.items() if name not in _FREE
         }
+        self.defaults = {
+            name: _plain(name, value)
+            for name, value in defaults.items()
+            if name not in _FREE and value is not inspect.Parameter.empty
+        }
 
     @classmethod
     def for_inputs(cls, options: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
@@ -67,6 +73,16 @@ class Task:
     def subjects(self) -> dict[str, Callable[[Tensor], Any]]:
         """The models whose weights identify the run. The first gives the classes."""
         return {"model": self.model}
+
+    def objects(self) -> dict[str, Any]:
+        """All that the settings know by name at most, for the run's description."""
+        found: dict[str, Any] = {"model": self.model}
+        for name in (name for name in self.options if name not in _FREE):
+            listed = value if isinstance(value := self.options[name], list | tuple) else [value]
+            for i, one in enumerate(listed):
+                if callable(one) or isinstance(one, Attack):
+                    found[f"{name}[{i}]" if i else name] = one
+        return found
 
     def prepare(
         self, folder: Path, inputs: Inputs, indices: Sequence[int], stored: dict[str, Any] | None

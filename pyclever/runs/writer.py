@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from itertools import islice
 from typing import Any
@@ -17,17 +17,21 @@ from pyclever.loaders.inputs import Inputs
 from pyclever.progress import reporting
 from pyclever.runs.attacking import required
 from pyclever.runs.conclusion import header_of, write_results
+from pyclever.runs.description import Description
 from pyclever.runs.examples import save_block, save_clip
 from pyclever.runs.feed import Read, stream
 from pyclever.runs.files import Row, rows_from, write_csv, write_json
-from pyclever.runs.folder import ERROR, FORMAT, MANIFEST, NUMBERS, RESULTS, RETRIED, Folder
+from pyclever.runs.folder import ERROR, MANIFEST, NUMBERS, RESULTS, RETRIED, Folder
 from pyclever.runs.identity import OtherRunError, portrait, require_same, versions
 from pyclever.runs.plan import Plan
-from pyclever.runs.ranks import Share
+from pyclever.runs.ranks import Share, rank_and_ranks
+from pyclever.runs.rereading import change_of, first_changed, require_same_data
+from pyclever.runs.schema import FORMAT
 from pyclever.runs.task import Task
 from pyclever.threat.bounds import Bounds
 
-_BLOCK, _GPU_BLOCK = (512, 2**22), (4096, 2**25)  # The most inputs and elements in one call.
+_MOST_INPUTS, _BLOCK_ELEMENTS = 512, 2**22  # In one call.
+_GPU_BLOCK = (4096, 2**25)
 _SPOT_CHECKS = 4  # Of the other writers' inputs, besides all of this one's.
 _TUNING = (
     "backend",
@@ -51,15 +55,18 @@ class Writer:
         assert first.x is not None
         self.folder, self.name, self.share, self.task, self.inputs, self.plan = folder, name, share, task, inputs, plan
         weights = task.model.parameters() if isinstance(task.model, torch.nn.Module) else iter(())
-        most_inputs, elements = _GPU_BLOCK if (plan.device or next(weights, first.x).device).type == "cuda" else _BLOCK
+        on_gpu = (plan.device or next(weights, first.x).device).type == "cuda"
+        most_inputs, elements = _GPU_BLOCK if on_gpu else (_MOST_INPUTS, _BLOCK_ELEMENTS)
         self.shape, self.most = first.x.shape, max(1, min(most_inputs, elements // first.x.numel()))
         if task.NEEDS_LABELS:
             required([first.label])
         self._box = Bounds.parse(task.settings["bounds"], self.shape)
+        self._first, self._description = first, Description(task.objects(), first_rank=rank_and_ranks()[0] == 0)
         single, began = first.x.to(plan.device), time.perf_counter()
         with naming_inputs([inputs.ids[first.index]]):
             models = {name: portrait(model, single, task.settings) for name, model in task.subjects().items()}
         self._first_block = min(task.first_block(time.perf_counter() - began), self.most)
+        self._description.mark_state(measuring=False)
         preprocessing = plan.sources.get("preprocessing", "none")
         self.manifest: dict[str, Any] = {
             "format": FORMAT,
@@ -78,6 +85,7 @@ class Writer:
             "sources": dict(plan.sources),
         }
         self._noted: Any = None
+        self._earlier: set[str] = set()  # The inputs that had a result before this call.
 
     def overwrite(self, first: Read) -> None:
         if self.share.leads and self.folder.taken() and first.x is not None:  # A wrong flag must not cost the old run.
@@ -99,42 +107,57 @@ class Writer:
             )
             if stored is None and (taken := folder.taken()):
                 raise FileExistsError(
-                    f"{taken[0]} exists, and is no part of a run. Choose another --out, or pass --overwrite."
+                    f"{taken[0]} exists, and is no part of a run: there is no {MANIFEST} beside it. Choose another "
+                    "--out, or pass --overwrite."
                 )
             # A start that failed before its first row, on a wrong flag, binds nobody.
             if stored is not None and (done or len(folder.active()) > 1):
-                require_same(folder.path, stored, self.manifest)
+                require_same(folder.path, stored, self.manifest, self.task.defaults, self._description)
                 self.task.prepare(folder.path, self.inputs, chosen, stored["state"])
             else:
-                write_json(
-                    folder.path / MANIFEST,
-                    {**self.manifest, "state": self.task.prepare(folder.path, self.inputs, chosen, None)},
-                )
+                state = self.task.prepare(folder.path, self.inputs, chosen, None)
+                stored = {**self.manifest, "state": state, "description": self._description.entries}
+                write_json(folder.path / MANIFEST, stored)
         ids, mine = self.inputs.ids, chosen[self.share.index :: self.share.count]
         if gone := done.keys() - set(ids):
             raise OtherRunError(folder.path, f"its input {min(gone)} is not in these data")
         measured = [i for i, name in enumerate(ids) if name in done]
         unasked = sorted(set(measured) - set(chosen))[self.share.index :: self.share.count]
-        self._require_same_inputs(done, {*measured[:_SPOT_CHECKS], *unasked, *(i for i in mine if ids[i] in done)})
+        checked = {*measured[:_SPOT_CHECKS], *unasked, *(i for i in mine if ids[i] in done)}
+        if changed := first_changed(self.inputs, done, checked, self.shape, self.most):
+            raise OtherRunError(folder.path, change_of(self.inputs, changed))
+        self._earlier = set(done)
+        self._record_description()
         return [i for i in mine if ids[i] not in done or done[ids[i]]["status"] in RETRIED]
 
-    def check_other_shards(self, chosen: Sequence[int]) -> None:
-        """They may have run at other times, on other data, so the shard that completes the run looks at all inputs."""
-        ids, records = self.inputs.ids, self.folder.records()
-        if all(ids[i] in records for i in chosen):
-            self._require_same_inputs(records, {i for i in chosen if records[ids[i]]["status"] != ERROR})
+    def check_data(self, chosen: Sequence[int]) -> None:
+        """Before a run counts as complete, all its rows must be of the data as they are now."""
+        inputs, records, sharded = self.inputs, self.folder.records(), self.plan.shard[1] > 1
+        rows = {name: row for name, row in records.items() if row["status"] != ERROR}
+        if not all(inputs.ids[i] in records for i in chosen) or (rows.keys() <= self._earlier and not sharded):
+            return
+        require_same_data(self.folder.path, inputs, rows, self._first, self.most, sharded=sharded)
 
-    def _require_same_inputs(self, done: Mapping[str, Row], indices: set[int]) -> None:
-        ids = self.inputs.ids
-        with closing(stream(self.inputs, sorted(indices), self.shape, self.most)) as reads:
-            for one in reads:
-                if one.fingerprint != done[ids[one.index]]["fingerprint"]:
-                    change = f"cannot be read ({one.error})" if one.error else "has other data or another label"
-                    raise OtherRunError(self.folder.path, f"the input {ids[one.index]} {change}")
+    def _record_description(self) -> None:
+        """It adds what the folder lacks, which is everything if that is older than descriptions."""
+        with self.folder.turn():
+            stored = self.folder.manifest()
+            assert stored is not None
+            if (merged := self._description.merged(stored.get("description", {}))) != stored.get("description"):
+                write_json(self.folder.path / MANIFEST, {**stored, "description": merged})
+
+    def _record_state(self) -> None:
+        self._description.mark_state(measuring=True)
+        self._record_description()
 
     def work(self, todo: Sequence[int]) -> None:
-        if not todo:
-            return
+        if todo:
+            try:
+                self._measure_all(todo)
+            finally:
+                self._record_state()
+
+    def _measure_all(self, todo: Sequence[int]) -> None:
         with self.folder.turn():
             self.folder.reopen()
             precision = self._precision_so_far()
@@ -148,6 +171,8 @@ class Writer:
             while block := list(islice(reads, size)):
                 began = time.perf_counter()
                 notes, rows = self._measured(block, advance)
+                if not started:
+                    self._record_state()  # Before any row, since a kill may follow.
                 with self.folder.turn():
                     if not started:
                         write_results(self.folder, self.task, self.inputs, retried=False)

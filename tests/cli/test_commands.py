@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import re
 import subprocess
 import sys
@@ -118,6 +119,43 @@ def test_json_and_the_gate(score):
     assert (code, "mean is 0.3, and must be at least 0.31" in err) == (3, True)
     code, _, err = score("--target", "0", "--overwrite", "--fail-below", "accuracy=0")
     assert (code, "1 of 3 rows failed" in err) == (3, True)
+
+
+def test_high_scores_do_not_pass_the_gate_if_they_are_capped_or_the_model_guesses(score):
+    code, _, err = score("--radius", "0.1", "--fail-below", "0.05")
+    assert (code, "100% of the scores are capped" in err) == (3, True)
+    assert score("--radius", "0.1", "--fail-below", "accuracy=0.5")[0] == 0
+    for right, inputs, status in ((2, 4, 3), (12, 20, 3), (18, 20, 0)):
+        np.savez("data.npz", x=np.float32([[0.9, 0.1]] * inputs), y=[0] * right + [1] * (inputs - right))
+        code, _, err = score("--overwrite", "--fail-below", "0.1")
+        assert (code, "cannot pass" in err) == (status, bool(status))
+
+
+@pytest.mark.parametrize(("gate", "status"), [("0.1", 0), ("0.9", 3)])
+def test_a_reader_that_leaves_early_changes_nothing(score, monkeypatch, gate, status):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w", buffering=1) as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        code, _, err = score("--fail-below", gate)
+    assert (code, "pipe" in err) == (status, False)
+
+
+def test_a_damaged_summary_is_written_anew_and_the_advice_on_a_damaged_manifest_works(score):
+    score()
+    Path("run/summary.json").write_text("")
+    assert score()[0] == 0
+    Path("run/run.json").write_text("{")
+    assert "remove it and pass --overwrite" in score()[2]
+    Path("run/run.json").unlink()
+    assert "there is no run.json" in score()[2]
+    assert score("--overwrite")[0] == 0
+
+
+def test_an_own_attack_gets_the_flags_that_it_names(score):
+    Path("mine.py").write_text("def swap(model, x, y, eps, steps=1):\n    return x.flip(1) if steps == 7 else x\n")
+    line = "attack --model net.py:build --data data.npz --out run --eps 1 --attack mine.py:swap --steps 7 --quiet"
+    assert (main(line.split()), [row["status"] for row in rows()]) == (0, ["broken", "misclassified", "broken"])
 
 
 def test_file_names_stay_text(score):

@@ -14,6 +14,7 @@ import pytest
 
 from pyclever import Run
 from pyclever.cli.main import main
+from pyclever.runs.folder import Folder
 
 MODEL = """
 import os, time, torch
@@ -143,3 +144,71 @@ def test_three_ranks_lose_one_and_two_finish_under_torchrun(unbroken, start):
         assert (launcher.returncode, out.count("scores of 30 of 30")) == (0, 1), err
 
     assert_goes_on(unbroken, finish)
+
+
+SCRIPT = """
+import os, time, torch, pyclever
+from datetime import timedelta
+from torch import distributed
+
+rank, x, delays = int(os.environ["RANK"]), torch.tensor([[0.9, 0.1], [0.2, 0.7]]), []
+
+def model(batch):
+    if rank == 1 and delays and os.path.exists("slow/run.json"):
+        time.sleep(delays.pop())
+    return batch
+
+def score(out, **options):
+    return pyclever.run("score", model, x, out, batches=20, samples=1, radius=2.0, **options)
+
+for late in (0, 1):
+    time.sleep(0.3 * (rank == late))
+    assert len(score(f"run{late}").rows()) == 2
+try:
+    score("failed", transform=lambda x: x + 1 // (1 - rank) - 1)
+except (ZeroDivisionError, ConnectionError) as error:
+    print("stopped by", type(error).__name__)
+assert score("run0").complete
+
+distributed.init_process_group("gloo", timeout=timedelta(seconds=2))
+delays.append(2.5)
+time.sleep(2.5 * (rank == 0))
+assert score("slow").complete and score("after").complete
+distributed.all_reduce(total := torch.ones(1))
+print("ranks", total.item())
+"""
+
+
+def test_one_script_makes_many_runs_with_and_without_a_group_of_its_own(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    command = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2 script.py"
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    finished = subprocess.run(
+        [sys.executable, *command.split()], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120
+    )
+    assert finished.returncode == 0, finished.stderr
+    assert [finished.stdout.count(text) for text in ("2.0", "ZeroDivisionError", "ConnectionError")] == [2, 1, 1]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_child_that_outlives_the_writer_holds_no_lock(tmp_path):
+    (release, keep), (started, tell) = os.pipe(), os.pipe()
+    if (writer := os.fork()) == 0:
+        try:
+            with Folder(tmp_path).writing(0, 1), Folder(tmp_path).turn():
+                if os.fork() == 0:
+                    os.close(keep)
+                    os.write(tell, b"!")
+                    os.read(release, 1)
+                os._exit(0)  # As after a kill, nothing is released.
+        finally:
+            os._exit(1)
+    os.close(tell)
+    try:
+        assert (os.read(started, 1), os.waitpid(writer, 0)[1]) == (b"!", 0)
+        assert Folder(tmp_path).active() == []
+        with Folder(tmp_path).turn().acquire(timeout=1):
+            pass
+    finally:
+        for end in (release, keep, started):
+            os.close(end)

@@ -1,0 +1,62 @@
+"""--fail-below."""
+
+import argparse
+import math
+
+from pyclever.cli.common import GateError, number
+from pyclever.evaluation.figures import interval
+from pyclever.runs.conclusion import FEWEST_FOR_CHANCE, is_near_chance
+from pyclever.runs.folder import Folder
+from pyclever.runs.result import Run
+from pyclever.runs.task import Task
+
+_MOST_CAPPED = 0.5
+
+
+def parse_gates(arguments: argparse.Namespace, kind: type[Task]) -> dict[str, float]:
+    gates: dict[str, float] = {}
+    for text in arguments.fail_below or ():
+        name, _, value = text.rpartition("=")
+        name = name.replace("-", "_") or kind.STATISTICS[0]
+        try:
+            least = number(value)
+        except ValueError:
+            least = math.nan
+        if name not in kind.STATISTICS or math.isnan(least):
+            raise ValueError(
+                f"--fail-below takes STATISTIC=NUMBER, with one of {', '.join(kind.STATISTICS)}; got {text!r}"
+            )
+        gates[name] = max(least, gates.get(name, least))
+    if gates and arguments.shard[1] > 1:
+        raise ValueError("--fail-below needs the whole run: when all shards are done, run the command without --shard")
+    return gates
+
+
+def check_gates(run: Run, gates: dict[str, float], inputs: int) -> None:
+    if run.failed:
+        raise GateError(f"{run.failed} of {inputs} rows failed, so {' and '.join(gates)} cannot pass")
+    for name, least in gates.items():
+        if not (value := run.statistics.get(name, math.nan)) >= least:
+            raise GateError(f"{name} is {value:.6g}, and must be at least {least:.6g}")
+    if run.command in ("score", "audit") and (distances := [name for name in gates if name != "accuracy"]):
+        _require_better_than_chance(run, distances[0])
+        scores = [name for name in distances if name != "distance_median"]
+        if scores and (capped := run.statistics.get("capped", 0)) > _MOST_CAPPED:
+            raise GateError(
+                f"{capped:.0%} of the scores are capped by the radius, so {scores[0]} cannot pass. Use a larger "
+                "radius, and look for masked gradients with pyclever audit."
+            )
+
+
+def _require_better_than_chance(run: Run, name: str) -> None:
+    """A model that ignores its input is far from every boundary."""
+    manifest = Folder(run.folder).manifest()
+    assert manifest is not None
+    classes = next(iter(manifest["models"].values()))["classes"]
+    marks = [row["correct"] for row in run.rows() if row.get("correct") is not None]
+    correct, labelled = sum(marks), len(marks)
+    by_luck = labelled >= FEWEST_FOR_CHANCE and interval(correct, labelled)[0] <= 1 / classes
+    if by_luck or is_near_chance(correct, labelled, classes):
+        raise GateError(
+            f"the accuracy, {correct} of {labelled}, is near chance for {classes} classes, so {name} cannot pass"
+        )
