@@ -9,7 +9,7 @@ from pyclever.reports.api import Report, report
 from pyclever.reports.suite_figures import cell_row, standings
 from pyclever.runs.api import checked_plan
 from pyclever.runs.attacking import Attacking
-from pyclever.runs.files import write_csv
+from pyclever.runs.files import naming_a_full_disk, write_csv
 from pyclever.runs.folder import RESULTS, Folder
 from pyclever.runs.ledger import CLEVER, FAILED, REPORT, SUMMARY, UNFINISHED, Ledger
 from pyclever.runs.ranks import device_of, share_of
@@ -71,7 +71,7 @@ def bench(
     plan = checked_plan(
         Attacking, limit, sample, shard, overwrite, checked.keep_adversarial, progress, device=device_of(device)
     )
-    with share_of(plan.shard) as share:
+    with naming_a_full_disk(path), share_of(plan.shard) as share:
         run_suite(checked, path, plan, share)
         with Folder(path).turn():
             ledger, page = Ledger.read(path), None

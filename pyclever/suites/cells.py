@@ -1,17 +1,16 @@
 """The cells of a suite: what each measures, and the folder that holds it."""
 
-import hashlib
 import inspect
-import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pyclever.attacks.choice import EFFORT
 from pyclever.evaluation.api import evaluate
 from pyclever.runs.ledger import ADAPTIVE, BLIND, CLEVER, UNDEFENDED
 from pyclever.suites.entries import SHARED, SHIELD, AttackEntry, DefenceEntry, ModelEntry
 from pyclever.suites.file import NO_DEFENCE, Suite
+from pyclever.suites.naming import folder_name, without_new_defaults
 from pyclever.threat.flows import FLOW
 
 _THREAT = SHARED[:3]
@@ -41,7 +40,8 @@ def cells_of(suite: Suite, model: ModelEntry) -> Iterator[Cell]:
     for norm in dict.fromkeys(one.arguments["norm"] for one in suite.attacks if suite.clever is not None):
         if norm != FLOW:
             names = {"model": model.name, "defence": NO_DEFENCE, "attack": "CLEVER", "mode": CLEVER, "norm": norm}
-            names["folder"] = _folder(names, [suite.written, model.written, suite.clever])
+            shared = without_new_defaults(suite.written)
+            names["folder"] = folder_name(names, [shared, model.written, without_new_defaults(suite.clever or {})])
             yield Cell(CLEVER, None, None, {**names, "eps": None, "target": None})
 
 
@@ -53,7 +53,7 @@ def _attack_cell(suite: Suite, model: ModelEntry, defence: DefenceEntry | None, 
         "mode": mode,
     }
     written = [
-        suite.written,
+        without_new_defaults(suite.written),
         suite.eight_bit,
         suite.keep_adversarial,
         model.written,
@@ -63,7 +63,7 @@ def _attack_cell(suite: Suite, model: ModelEntry, defence: DefenceEntry | None, 
         # What is left to fit on depends on the subset.
         suite.subset if attack.attack == "universal" and "data" not in attack.options else None,
     ]
-    names |= {"folder": _folder(names, written), **{key: attack.arguments.get(key) for key in _THREAT}}
+    names |= {"folder": folder_name(names, written), **{key: attack.arguments.get(key) for key in _THREAT}}
     own = not isinstance(attack.attack, str)
     return Cell(
         mode, defence, attack, {**names, "baseline": attack.attack == "noise", "own": own, "effort": _effort(attack)}
@@ -77,7 +77,7 @@ def _joint_attacks(suite: Suite) -> Iterator[AttackEntry]:
         strongest[tuple(map(one.arguments.get, _THREAT))] = one
     for one in strongest.values():
         attack = "stadv" if one.arguments["norm"] == FLOW else "apgd-ce"
-        yield replace(one, name="joint", attack=attack, options={}, written=one.arguments)
+        yield replace(one, name="joint", attack=attack, options={}, written=without_new_defaults(one.arguments))
 
 
 def _argument(attack: AttackEntry, name: str) -> int:
@@ -85,16 +85,9 @@ def _argument(attack: AttackEntry, name: str) -> int:
 
 
 def _effort(attack: AttackEntry) -> str:
-    if not isinstance(attack.attack, str) or attack.attack in ("fgsm", "noise"):
+    if not isinstance(attack.attack, str):
+        return ", ".join(f"{attack.options[name]} {name}" for name in EFFORT if name in attack.options)
+    if attack.attack in ("fgsm", "noise"):
         return ""
     counted = {"square": ["queries"], "nes": ["queries"], "auto": ["steps", "queries"]}.get(attack.attack, ["steps"])
     return ", ".join(f"{_argument(attack, name)} {name}" for name in counted)
-
-
-def _folder(names: dict[str, Any], written: list[Any]) -> str:
-    """A changed table gives a new folder, so that old results are neither lost nor taken for the new ones."""
-    digest = hashlib.sha256(json.dumps([names, written], sort_keys=True, default=str).encode()).hexdigest()[:10]
-    words = (
-        re.sub(r"[^a-z0-9]+", "-", names[key].lower()).strip("-")[:30] for key in ("model", "defence", "attack", "mode")
-    )
-    return f"{'_'.join(words)}_{digest}"

@@ -9,10 +9,10 @@ from typing import Any
 from torch import nn
 
 from pyclever.adapter.video import VideoModel
-from pyclever.arguments import budget, checked_options, flag, height_and_width, one_of, whole_number, with_options
+from pyclever.arguments import budget, checked_options, flag, height_and_width, one_of, whole_number
 from pyclever.attacks.catalogue import ATTACKS
+from pyclever.attacks.choice import EFFORT, Attack, arguments_for, with_arguments
 from pyclever.attacks.choice import OPTIONS as ATTACK_OPTIONS
-from pyclever.attacks.choice import Attack
 from pyclever.defences.catalogue import OPTIONS as DEFENCE_OPTIONS
 from pyclever.defences.catalogue import BuiltIn
 from pyclever.evaluation.plans import parse_attacks
@@ -20,10 +20,10 @@ from pyclever.loaders.code import LIBRARIES, is_function, load_function
 from pyclever.loaders.pairing import FILMING, DataSpec, ModelSpec
 from pyclever.scoring.targets import parse_target
 from pyclever.shield.multi import MultiShield
+from pyclever.suites.naming import without_new_defaults
 from pyclever.suites.tables import Table, checked_function
 from pyclever.threat.flows import FLOW, parse_threat
 
-EFFORT = ("steps", "queries", "restarts", "eot")
 SHARED = ("norm", "eps", "target", *EFFORT)  # An attack takes these from [defaults].
 DATA_KEYS = ("source", "labels", "class_names", "as_stored", "root", "size", "options")
 SHIELD = "shield"
@@ -80,7 +80,7 @@ def model_of(table: Table) -> ModelEntry:
             )
         VideoModel(nn.Identity(), crop=1, **filming)
         found = ModelSpec(spec, table.path("weights"), _factory_options(table, spec), filming)
-        return ModelEntry(table.text("name", table.text("model")), found, table.values)
+        return ModelEntry(table.text("name", table.text("model")), found, without_new_defaults(table.values))
 
 
 def attack_of(table: Table, defaults: Table, models: Sequence[ModelEntry]) -> AttackEntry:
@@ -90,7 +90,14 @@ def attack_of(table: Table, defaults: Table, models: Sequence[ModelEntry]) -> At
         if "eps" not in arguments:
             raise ValueError("it needs the key 'eps', which [defaults] can give only for its own norm")
         options = {key: value for key, value in table.values.items() if key not in ("name", "attack", *SHARED)}
-        written, attack = {**table.values, **arguments}, _own_attack(table, options) if ":" in kind else kind
+        written: dict[str, Any] = {**table.values, **arguments}
+        attack: str | Callable[..., Any] = kind
+        if ":" in kind:
+            passed = _passed(table, defaults, arguments)
+            function = checked_function(table.spec("attack"), 4, options := options | passed)
+            attack = with_arguments(function, kind.rpartition(":")[2], options)
+            if passed:  # An older cell that records them without having passed them measured another attack.
+                written["passed"] = passed
         if isinstance(attack, str):
             own = ATTACK_OPTIONS.get(one_of("attack, unless it is file.py:function,", kind, ("auto", *ATTACKS)), {})
             table.allow(("name", "attack", *SHARED, *(("data", "inputs") if kind == "universal" else own)))
@@ -108,6 +115,7 @@ def attack_of(table: Table, defaults: Table, models: Sequence[ModelEntry]) -> At
             checked_options(kind, options, own)
         # Those two are Lp attacks like any other, but cannot be made yet.
         parse_attacks(Attack("pgd") if kind in ("transfer", "universal") else attack, arguments["norm"])
+        written = without_new_defaults(written, kept=options)
         return AttackEntry(table.text("name", kind.rpartition(":")[2]), attack, arguments, options, written)
 
 
@@ -162,14 +170,10 @@ def _target(name: str, value: Any) -> Any:
     return parse_target(value, 1)
 
 
-def _own_attack(table: Table, options: Mapping[str, Any]) -> Callable[..., Any]:
-    function = checked_function(table.spec("attack"), 4, options)
-
-    def attack(*arguments: Any) -> Any:
-        return function(*arguments, **options)
-
-    attack.__name__ = with_options(table.text("attack").rpartition(":")[2], options)
-    return attack
+def _passed(table: Table, defaults: Table, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    function = load_function(table.spec("attack"))
+    own, shared = ({key: value for key, value in arguments.items() if key in one.values} for one in (table, defaults))
+    return arguments_for(function, own, shared)
 
 
 def _surrogate(table: Table, models: Sequence[ModelEntry]) -> ModelEntry:

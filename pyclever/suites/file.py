@@ -1,6 +1,5 @@
 """A suite file, checked from top to bottom."""
 
-import tomllib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,11 +12,11 @@ from pyclever.adapter.session import PRECISIONS
 from pyclever.arguments import budget, flag, one_of, positive_number, whole_number
 from pyclever.fit.result import FEWEST_MAXIMA
 from pyclever.loaders.pairing import DataSpec
-from pyclever.loaders.sheets import read_text
 from pyclever.runs.distortion import METRICS
 from pyclever.suites import entries
 from pyclever.suites.entries import AttackEntry, DefenceEntry, ModelEntry
 from pyclever.suites.tables import Table
+from pyclever.suites.toml import read_toml
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.flows import FLOW
 
@@ -43,10 +42,7 @@ class Suite:
 
 
 def read_suite(path: Path) -> Suite:
-    try:
-        top = Table(tomllib.loads(read_text(path)), "the top", path)
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{path} is not valid TOML: {error}") from None
+    top = Table(read_toml(path), "the top", path)
     with top.blamed():
         top.allow(("title", "seed", "precision", "chunk", "eight_bit", "keep_adversarial", "metrics", *_TABLES))
         values, data, defaults = top.values, top.table("data"), top.table("defaults")

@@ -1,6 +1,5 @@
 """Every cell of a suite in turn. A cell's failure is noted in its folder, and the rest go on."""
 
-import errno
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,10 @@ from tqdm import tqdm
 
 from pyclever.errors import CleverWarning, explained, printable, warn
 from pyclever.runs import ledger
+from pyclever.runs.feed import stamp
+from pyclever.runs.files import NO_ROOM
 from pyclever.runs.folder import BusyError
+from pyclever.runs.identity import OtherRunError
 from pyclever.runs.plan import Plan
 from pyclever.runs.ranks import Share
 from pyclever.runs.runner import run_into
@@ -26,6 +28,23 @@ _BAR = "{percentage:3.0f}%|{bar:20}| {n:.1f}/{total} cells [{elapsed}] {desc}"
 class _Outcome:
     failure: str | None = None
     warnings: list[str] = field(default_factory=list)
+
+
+class _DataFiles:
+    """Each model reads the data for itself, so a file that is rewritten meanwhile would give them different inputs."""
+
+    def __init__(self, suite: Suite) -> None:
+        named = (Path(suite.data.spec), suite.data.labels, suite.data.class_names)
+        self._stamps = {path: stamp(path) for path in named if path is not None}
+
+    def add(self, station: Station) -> None:
+        if (source := station.inputs.source) is not None:
+            self._stamps = {path: stamp(path) for path in map(source, station.chosen)} | self._stamps
+
+    def require_unchanged(self) -> None:
+        for path, before in self._stamps.items():
+            if stamp(path) != before:
+                raise ValueError(f"{path} was rewritten while the suite ran")
 
 
 def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
@@ -44,6 +63,7 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
         for names in listed:
             ledger.clear(out / ledger.CELLS / names["folder"])
     share.meet()
+    files = _DataFiles(suite)
     shown, plan = plan.progress and share.leads, replace(plan, overwrite=False, shard=(share.index, share.count))
     with tqdm(total=len(listed), bar_format=_BAR, disable=not shown, mininterval=0.5, miniters=0) as bar:
         for model, cells in by_model:
@@ -52,11 +72,12 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
                 station = Station(suite, model, plan)
             _tell(model.name, loading)
             if station is not None:
+                files.add(station)
                 ledger.write_ledger(out, suite.title, settings, listed, [station.inputs.ids[i] for i in station.chosen])
             for cell in cells:
                 bar.set_description_str(printable(cell.label))
                 path, goal = out / ledger.CELLS / cell.names["folder"], round(bar.n) + 1
-                outcome = _Outcome() if station is None else _run_cell(station, cell, path, plan, bar)
+                outcome = _Outcome() if station is None else _run_cell(station, cell, path, plan, bar, files)
                 ledger.leave_note(
                     path, plan.shard, loading.failure or outcome.failure, loading.warnings + outcome.warnings
                 )
@@ -65,14 +86,16 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
     share.meet()
 
 
-def _run_cell(station: Station, cell: Cell, path: Path, plan: Plan, bar: tqdm) -> _Outcome:
+def _run_cell(station: Station, cell: Cell, path: Path, plan: Plan, bar: tqdm, files: _DataFiles) -> _Outcome:
     def advance(inputs: float) -> None:
         bar.update(min(inputs * plan.shard[1] / len(station.chosen), goal - bar.n))
 
     keep, goal = plan.keep_adversarial and cell.attack is not None, round(bar.n) + 1
     plan = replace(plan, keep_adversarial=keep, sources=station.sources, progress=advance)
     with _guarded() as outcome:
+        files.require_unchanged()
         run_into(path, station.task(cell), station.inputs, plan, alone=True)
+        files.require_unchanged()
     return outcome
 
 
@@ -85,13 +108,14 @@ def _guarded() -> Iterator[_Outcome]:
         try:
             yield outcome
         except Exception as error:
-            if isinstance(error, BusyError) or getattr(error, "errno", None) in (
-                errno.ENOSPC,
-                errno.EDQUOT,
-                errno.EFBIG,
-            ):
+            if isinstance(error, BusyError) or getattr(error, "errno", None) in NO_ROOM:
                 raise
             outcome.failure = explained(error)
+            if isinstance(error, OtherRunError):
+                outcome.failure = (
+                    f"its rows are of another run: {error.difference}. Give the entry that changed a new name to "
+                    "measure its cells anew, or pass --overwrite to measure all."
+                )
     outcome.warnings += dict.fromkeys(str(one.message) for one in caught if one.category is CleverWarning)
     for one in (one for one in caught if one.category is not CleverWarning):
         warnings.warn_explicit(one.message, one.category, one.filename, one.lineno)

@@ -12,7 +12,7 @@ from pyclever.loaders.inputs import Inputs, Item
 from pyclever.loaders.pairing import load_aligner, load_pair
 from pyclever.runs.attacking import Attacking
 from pyclever.runs.distortion import METRICS
-from pyclever.runs.feed import read
+from pyclever.runs.feed import read, stamp_of
 from pyclever.runs.ledger import BLIND
 from pyclever.runs.plan import Plan
 from pyclever.runs.scoring import Scoring
@@ -92,12 +92,13 @@ class Station:
 
 
 def _remembering(inputs: Inputs) -> Inputs:
-    kept: dict[int, Item] = {}
+    kept: dict[object, Item] = {}
 
     def item(i: int) -> Item:
-        found = kept.get(i) or inputs.item(i)
+        key = i, stamp_of(inputs, i)
+        found = kept.get(key) or inputs.item(i)
         if len(kept) * found[0].numel() < _KEPT_ELEMENTS:
-            kept[i] = found
+            kept[key] = found
         return found
 
     return replace(inputs, item=item)

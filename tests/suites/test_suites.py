@@ -1,10 +1,13 @@
 import csv
+import errno
 import json
 import math
+import os
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +18,7 @@ import pyclever
 from pyclever.cli.main import main
 from pyclever.runs import attacking
 from pyclever.runs.distortion import mean_of
+from pyclever.suites import naming
 from pyclever.suites.cells import cells_of
 from pyclever.suites.file import read_suite
 
@@ -42,6 +46,19 @@ def crash(model, x, y, eps):
 
 def cheat(model, x, y, eps):
     return x if "MENDED" in os.environ else x + 1
+
+def paced(model, x, y, eps, steps=1, norm=None):  # Breaks an input only with the arguments of HEAD.
+    return x - eps * torch.tensor([1.0, 0.0]) * (steps == 5 and norm in (None, 2))
+
+def open_to_all(model, x, y, eps, **options):
+    return x - eps * torch.tensor([1.0, 0.0]) * (options == {"queries": 7})
+
+def rewriting():
+    import numpy as np
+    with np.load(path := os.path.join(os.path.dirname(__file__), "data.npz")) as old:
+        x, y = old["x"], old["y"]
+    np.savez(path, x=x / 2, y=y)
+    return build()
 
 def three():
     return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.ConstantPad1d((0, 1), -1.0))
@@ -249,6 +266,57 @@ def test_other_weights_are_never_mixed_in(suite, monkeypatch):
     assert suite(HEAD + PGD).cells[0]["robust_accuracy"] == 3 / 8
 
 
+def test_an_own_attack_gets_the_effort_that_is_recorded(suite):
+    entries = own("a", "paced") + own("b", "paced", "steps = 6") + own("c", "paced", "norm = 1\neps = 0.1")
+    result = suite(HEAD + entries + own("d", "open_to_all", "queries = 7"))
+    assert [one["robust_accuracy"] for one in result.cells] == [5 / 8, 7 / 8, 7 / 8, 5 / 8]
+    assert "a (5 steps), b (6 steps), d (7 queries)" in Path("out/report.html").read_text()
+    Path("home/suite.toml").write_text(HEAD + own("deaf", "lower", "steps = 9"))
+    with pytest.warns(pyclever.CleverWarning, match="lower has no parameter 'steps'"):
+        read_suite(Path("home/suite.toml"))
+
+
+def test_an_edited_attack_or_defence_fails_its_own_cells_and_no_others(suite):
+    text = HEAD + own("mine", "lower") + '[[attacks]]\nattack = "fgsm"\n[[defences]]\ndefence = "code.py:swap"\n'
+    first = suite(text).cells
+    for old, new, failed in (("> 0.35", "> 0.5", [0, 2, 4]), ("x.flip(3)", "x.flip(-1)", [2, 3, 4, 5]), ("", "", [])):
+        Path("home/code.py").write_text(CODE.replace(old, new))
+        with pytest.warns(match="has other code.* a new name") if failed else nullcontext():
+            cells = suite(text).cells
+        assert [i for i, one in enumerate(cells) if one["robust_accuracy"] is None] == failed
+    assert cells == first
+
+
+def test_data_that_are_rewritten_between_two_models_fail_the_second(suite):
+    with pytest.warns(pyclever.CleverWarning, match="data.npz was rewritten while the suite ran"):
+        result = suite(HEAD + '[[models]]\nmodel = "code.py:rewriting"\n' + PGD)
+    assert [one["robust_accuracy"] for one in result.cells] == [3 / 8, None]
+
+
+def test_a_later_argument_at_its_default_changes_no_folder(monkeypatch):
+    def later(*, novelty="auto", steps=100): ...
+
+    monkeypatch.setattr(naming, "evaluate", later)
+    assert naming.without_new_defaults({"novelty": "auto", "steps": 100, "eps": 1}) == {"steps": 100, "eps": 1}
+    assert naming.without_new_defaults({"novelty": 0}) == {"novelty": 0}
+    assert naming.without_new_defaults({"novelty": "auto"}, kept=["novelty"]) == {"novelty": "auto"}
+
+
+@pytest.mark.parametrize("writes", [0, 3])
+def test_a_full_disk_names_the_folder_and_loses_nothing(suite, monkeypatch, writes):
+    left = iter(range(writes))
+
+    def sync(_):
+        if next(left, None) is None:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", sync)
+        with pytest.raises(OSError, match=r"^out has no room"):
+            suite(HEAD + PGD)
+    assert suite(HEAD + PGD).cells[0]["robust_accuracy"] == 3 / 8
+
+
 def test_an_interrupted_suite_and_a_lone_shard_are_unfinished(suite, monkeypatch):
     text = HEAD + PGD + '[[attacks]]\nattack = "fgsm"\n'
     suite(HEAD + PGD + "steps = 4")
@@ -316,6 +384,12 @@ def test_a_surrogate_by_name_or_by_table(suite, surrogate):
         (HEAD + PGD + PGD + "epsilon = 1", r"\[\[attacks\]\] number 2: it has no key 'epsilon'"),
         (HEAD + PGD + "eps = 8/255", "is not valid TOML: .*line 16"),
         (HEAD.replace("samples = 1", "radius = 1") + PGD + PGD + "norm = 2\neps = 1", "one radius cannot suit"),
+        pytest.param("a = " + "[" * 5000 + "]" * 5000, r"suite.toml nests .* 32 deep", id="deep lists"),
+        pytest.param("a = " + "{a = " * 40 + "1" + "}" * 40, r"suite.toml nests .* 32 deep", id="deep tables"),
+        pytest.param("\n" + "a." * 20000 + "a = 1", "suite.toml, line 2: a dotted key", id="long key"),
+        pytest.param("[" + "'a' . \"b\"." * 9000 + "a]", "suite.toml, line 1: a dotted key", id="long header"),
+        pytest.param("seed = " + "9" * 5000, "suite.toml is not valid TOML", id="long number"),
+        pytest.param("#" * 2**21, "suite.toml is over 1 MB", id="large file"),
         (HEAD + PGD + "norm = 2", "needs the key 'eps'"),
         (HEAD + PGD.replace("pgd", "stadv"), "needs the key 'eps'"),
         (HEAD + PGD.replace("pgd", "pdg"), "must be one of 'auto'"),

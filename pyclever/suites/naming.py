@@ -1,0 +1,37 @@
+"""The names of the cells' folders, which must stay the same from release to release."""
+
+import hashlib
+import inspect
+import json
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from pyclever.evaluation.api import evaluate
+from pyclever.scoring.api import clever
+
+# The arguments that the first release hashed even at their defaults. This list never grows.
+_ALWAYS_HASHED = (
+    *("attack", "norm", "eps", "target", "steps", "queries", "restarts", "eot"),
+    *("batches", "samples", "radius", "bounds", "seed", "precision", "layout"),
+)
+
+
+def without_new_defaults(table: Mapping[str, Any], kept: Collection[str] = ()) -> dict[str, Any]:
+    """A later argument of clever() or evaluate() is hashed only where it differs from its default."""
+    parameters = (one for function in (clever, evaluate) for one in inspect.signature(function).parameters.values())
+    defaults = {one.name: one.default for one in parameters if one.name not in (*_ALWAYS_HASHED, *kept)}
+    return {key: value for key, value in table.items() if key not in defaults or _text(value) != _text(defaults[key])}
+
+
+def folder_name(names: Mapping[str, Any], written: list[Any]) -> str:
+    """A changed table gives a new folder, so that old results are neither lost nor taken for the new ones."""
+    digest = hashlib.sha256(_text([names, written]).encode()).hexdigest()[:10]
+    words = (
+        re.sub(r"[^a-z0-9]+", "-", names[key].lower()).strip("-")[:30] for key in ("model", "defence", "attack", "mode")
+    )
+    return f"{'_'.join(words)}_{digest}"
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, default=str)
