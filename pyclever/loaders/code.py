@@ -1,16 +1,15 @@
 """The user's own functions, from file.py:function or package.module:function. This runs their code."""
 
 import importlib
-import importlib.util
 import os
-import sys
 from collections.abc import Callable, Mapping
-from functools import cache
+from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pyclever.errors import first_line
+from pyclever.loaders.siblings import folder_of
 
 LIBRARIES = ("timm", "torchvision", "hf", "open_clip", "hf-hub", "local-dir")
 
@@ -22,9 +21,10 @@ def is_function(spec: str) -> bool:
 
 
 def called(spec: str, options: Mapping[str, Any]) -> Any:
-    function = load_function(spec)
+    function, source = load_function(spec), spec.rpartition(":")[0]
     try:
-        return function(**options)
+        with folder_of(Path(source).resolve()).activated() if source.endswith(".py") else nullcontext():
+            return function(**options)
     except Exception as error:
         how = f"with {', '.join(options)}" if options else "without arguments"
         raise ValueError(f"{spec}, called {how}, raised {first_line(error)}") from error
@@ -47,19 +47,7 @@ def load_function(spec: str) -> Callable[..., Any]:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise FileNotFoundError(f"the file {path} does not exist")
-    return _imported(path.resolve(), path.read_bytes())
-
-
-@cache
-def _imported(path: Path, content: bytes) -> ModuleType:
-    """Once for each content, however many of its functions are named."""
-    spec = importlib.util.spec_from_file_location(f"_pyclever_model_{path.stem}", path)
-    if spec is None or spec.loader is None:
-        raise ValueError(f"Python cannot import {path}")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))  # As for a script: it may import the files beside it.
     try:
-        spec.loader.exec_module(module)
+        return folder_of(path.resolve()).load(path.resolve())
     except Exception as error:
-        raise ValueError(f"importing {path} raised {first_line(error)}") from error
-    return module
+        raise ValueError(f"importing {path.resolve()} raised {first_line(error)}") from error
