@@ -35,7 +35,8 @@ def class_prompts(class_names: Any, templates: Any, descriptions: Any) -> tuple[
     prompts = [
         described.get(i) or [template.replace("{}", name) for template in templates] for i, name in enumerate(names)
     ]
-    if twins := [texts for texts, count in Counter(map(tuple, prompts)).items() if count > 1]:
+    seen = Counter(tuple(text.lower() for text in texts) for texts in prompts)  # The models read lower case.
+    if twins := [texts for texts, count in seen.items() if count > 1]:
         warn(f"Several classes have the prompt {twins[0][0]!r}, so an error between them is never rejected.")
     return names, prompts
 

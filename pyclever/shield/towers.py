@@ -80,8 +80,11 @@ class HuggingFace(Towers):
         return _pooled(self.model.get_image_features(pixel_values=self.prepare(x)))
 
     def embed_texts(self, texts: list[str]) -> Tensor:
-        # SigLIP reads its last position, so it needs the full padding that it was trained with.
-        padding = "max_length" if self.model.config.model_type == "siglip" else "longest"
+        padding = "longest"
+        if self.model.config.model_type == "siglip":
+            # It reads its last position, so it needs the full padding that it was trained with. It was trained on
+            # lower case too, which SigLIP 2's tokeniser does not enforce.
+            padding, texts = "max_length", [text.lower() for text in texts]
         length = self.model.config.text_config.max_position_embeddings
         tokens = self._tokenise(texts, padding=padding, max_length=length, truncation=True, return_tensors="pt")
         return _pooled(self.model.get_text_features(input_ids=tokens["input_ids"]))

@@ -1,5 +1,6 @@
 import json
 import shutil
+import string
 import sys
 
 import pytest
@@ -89,7 +90,7 @@ def test_imagenet_ids_become_names():
     )[0]
     assert (names[0], names[3], len(set(names))) == ("great white shark", "fire engine", 4)
     with pytest.warns(CleverWarning, match="never rejected"):
-        class_prompts(["cat", "cat"], "{}", None)
+        class_prompts(["cat", "Cat"], "{}", None)
 
 
 @pytest.mark.parametrize(
@@ -153,6 +154,23 @@ def test_a_hugging_face_clip_from_a_folder(tmp_path):
     expected = hugging_faces_own(tmp_path, NAMES, x, True)
     assert expected.std(0).min() > 0.005
     torch.testing.assert_close(ClipAligner.from_pretrained(tmp_path, NAMES)(x), expected, atol=0.001, rtol=0)
+
+
+def test_siglip_gets_lower_case_from_a_tokeniser_that_keeps_capitals(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    tokens = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", *string.ascii_letters]
+    tower = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text, vision = {**tower, "vocab_size": len(tokens)}, {**tower, "image_size": 16, "patch_size": 8}
+    transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=vision)).save_pretrained(
+        tmp_path
+    )
+    tokeniser = transformers.GemmaTokenizer(vocab={token: i for i, token in enumerate(tokens)}, merges=[])
+    tokeniser.save_pretrained(tmp_path)
+    transformers.SiglipImageProcessor(size={"height": 16, "width": 16}).save_pretrained(tmp_path)
+    assert tokeniser("Cat")["input_ids"] != tokeniser("cat")["input_ids"]
+    lower, upper = (ClipAligner.from_pretrained(tmp_path, names).texts for names in (["cat", "dog"], ["Cat", "DOG"]))
+    assert torch.equal(lower, upper)
+    assert not torch.equal(*lower)
 
 
 def test_siglip_on_real_images(zoo):
