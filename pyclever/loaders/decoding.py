@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,16 @@ from pyclever.loaders.pixels import MOST_OBLONG, MOST_PIXELS
 # FFmpeg goes by content, and would follow a playlist that has a video's name to other files and hosts.
 _CONTAINERS = {"format_whitelist": "mov,avi,matroska,mpeg,mpegts,flv,ogg,asf"}
 _ASPECT = 4 / 3  # Of the frames from which three crops are taken.
+
+
+def video_library() -> ModuleType:
+    av = optional_module("av", extra="video", purpose="reading videos")
+    if int(av.__version__.partition(".")[0]) < 17:
+        raise ImportError(
+            f"reading videos needs PyAV 17 or later, as {av.__version__} decodes BT.709 colours wrongly. "
+            'Run pip install ".[video]" in the pyclever checkout.'
+        )
+    return av
 
 
 def clip_length(model: VideoModel) -> int:
@@ -77,7 +88,7 @@ def read_clip(path: Path, model: VideoModel, size: Size | None, *, grey: bool = 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
-    av = optional_module("av", extra="video", purpose="reading videos")
+    av = video_library()
     if not path.is_file():
         raise ValueError(f"the video {path} is missing")
     try:

@@ -13,7 +13,7 @@ from torch import Tensor
 from pyclever.adapter.layouts import LAYOUTS, layout_of
 from pyclever.adapter.video import VideoModel
 from pyclever.errors import warn
-from pyclever.loaders.decoding import clip_length, framing, moments, read_clip
+from pyclever.loaders.decoding import clip_length, framing, moments, read_clip, video_library
 from pyclever.loaders.inputs import Inputs, Item
 from pyclever.loaders.labels import UnmatchedNamesError, class_indices, in_order
 from pyclever.loaders.loaded import LoadedModel
@@ -24,6 +24,8 @@ SUFFIXES = {".3gp", ".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".m
 def video_inputs(
     root: Path, ids: Sequence[str], classes: Sequence[str | None], names: Sequence[str], model: LoadedModel
 ) -> Inputs:
+    video_library()  # One error, and not one for each clip.
+
     def clip(i: int, viewer: VideoModel) -> Tensor:
         return read_clip(root / ids[i], viewer, model.size, grey=model.channels == 1)
 
