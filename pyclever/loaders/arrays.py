@@ -1,38 +1,34 @@
 """Inputs and labels from .npz and .npy files, and from arrays in memory."""
 
-import zipfile
 import zlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import numpy as np
 import torch
 
 from pyclever.errors import first_line, warn
 from pyclever.loaders.inputs import Inputs, Item
-from pyclever.loaders.streaming import StoredRows
+from pyclever.loaders.streaming import PickledError, StoredRows
 
 _INPUT_KEYS = ("x", "images", "image", "imgs", "inputs", "data", "features", "x_test", "test_images", "arr_0")
 _LABEL_KEYS = ("y", "labels", "label", "targets", "target", "y_test", "test_labels", "arr_1")
 _NAME_KEYS = ("classes", "class_names", "label_names")
 _CHANNELS = (1, 3, 4)
-_DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
+# NumPy parses a header as Python, and passes on what the parser raises.
+_DAMAGE = (ValueError, TypeError, EOFError, MemoryError, RuntimeError, SyntaxError, TokenError, BadZipFile, zlib.error)
 
 
 def load_arrays(path: Path, labels: Path | None, *, as_stored: bool) -> Inputs:
-    try:
-        x, y, names = (
-            _archive(path)
-            if path.suffix.lower() == ".npz"
-            else (StoredRows(path.open("rb"), path.stat().st_size), None, ())
-        )
-        y = y if labels is None else np.load(labels, allow_pickle=False)
-    except _DAMAGE as error:
-        raise ValueError(
-            f"cannot read the arrays in {path}{f' and {labels}' if labels else ''} ({first_line(error)})"
-        ) from error
+    with _reading(path):
+        x, y, names = _archive(path) if path.suffix.lower() == ".npz" else (_stored(path), None, ())
+    if labels is not None:
+        with _reading(labels):
+            y = _stored(labels).whole()
     return array_inputs(x, y, str(path), as_stored=as_stored, names=names)
 
 
@@ -78,31 +74,50 @@ def array_inputs(x: Any, y: Any, where: str, *, as_stored: bool, names: tuple[st
     return Inputs([str(i) for i in range(shape[0])], item, description, pixels, names)
 
 
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise ValueError(f"cannot read the arrays in {path} ({first_line(error)})") from error
+
+
+def _stored(path: Path) -> StoredRows:
+    return StoredRows(path.open("rb"), path.stat().st_size)
+
+
 def _archive(path: Path) -> tuple[StoredRows, np.ndarray | None, tuple[str, ...]]:
-    if not zipfile.is_zipfile(path):
+    if not is_zipfile(path):
         raise ValueError("it is not an .npz archive, or is cut short. Write it with numpy.savez(path, x=x, y=y).")
-    with np.load(path, allow_pickle=False) as archive, zipfile.ZipFile(path) as members:
-        inputs, labels = ([key for key in archive if key.lower() in known] for known in (_INPUT_KEYS, _LABEL_KEYS))
-        if len(archive) == 1 and not labels:
-            inputs = list(archive)
-        if len(inputs) != 1 or len(labels) > 1:
-            raise ValueError(f"cannot tell the inputs and the labels among {list(archive)}: name them x and y")
-        if damaged := members.testzip():  # Rows that are read one by one would never meet the checksum.
-            raise ValueError(f"its member {damaged} is damaged")
-        member = next(one for one in members.infolist() if one.filename.removesuffix(".npy") == inputs[0])
-        return (
-            StoredRows(members.open(member), member.file_size),
-            archive[labels[0]] if labels else None,
-            _names(archive),
+    with ZipFile(path) as archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        inputs, labels, names = (
+            [key for key in members if key.lower() in known] for known in (_INPUT_KEYS, _LABEL_KEYS, _NAME_KEYS)
         )
+        if len(members) == 1 and not labels:
+            inputs = list(members)
+        if len(inputs) != 1 or len(labels) > 1:
+            raise ValueError(f"cannot tell the inputs and the labels among {list(members)}: name them x and y")
+
+        def stored(key: str) -> StoredRows:
+            try:
+                return StoredRows(archive.open(members[key]), members[key].file_size)
+            except ValueError as error:
+                raise (PickledError if isinstance(error, PickledError) else ValueError)(f"{key}: {error}") from error
+
+        x, y = stored(inputs[0]), stored(labels[0]) if labels else None
+        if y is not None and y.shape[:1] != x.shape[:1] and len(x.shape) > 1:
+            raise ValueError(f"it has {x.shape[0]} inputs, but its labels have shape {y.shape}")
+        if damaged := archive.testzip():  # Rows that are read one by one would never meet the checksum.
+            raise ValueError(f"its member {damaged} is damaged")
+        return x, None if y is None else y.whole(), _names(stored, names)
 
 
-def _names(archive: Mapping[str, np.ndarray]) -> tuple[str, ...]:
-    for key in archive:
-        if key.lower() in _NAME_KEYS:
-            with suppress(ValueError):  # Pickled names are not read, and few runs need any.
-                if (names := archive[key]).dtype.kind in "US":
-                    return tuple(name.decode() if isinstance(name, bytes) else name for name in names.ravel().tolist())
+def _names(stored: Callable[[str], StoredRows], keys: list[str]) -> tuple[str, ...]:
+    for key in keys:
+        with suppress(PickledError):  # Pickled names are not read, and few runs need any.
+            if (names := stored(key)).dtype.kind in "US":
+                return tuple(one.decode() if isinstance(one, bytes) else one for one in names.whole().ravel().tolist())
     return ()
 
 

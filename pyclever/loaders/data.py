@@ -7,6 +7,7 @@ from pyclever.loaders.code import called, is_function
 from pyclever.loaders.datasets import dataset_inputs, torchvision_dataset
 from pyclever.loaders.folders import load_folder
 from pyclever.loaders.inputs import Inputs
+from pyclever.loaders.labels import in_model_order
 from pyclever.loaders.loaded import LoadedModel
 from pyclever.loaders.tables import load_table
 from pyclever.loaders.videos import with_viewer
@@ -19,6 +20,8 @@ def load_data(
 ) -> Inputs:
     """From what --data takes, or from a Dataset or arrays in memory."""
     text = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    if text is not None and text.lower().startswith("torchvision:kinetics:"):  # Its Dataset has many items a video.
+        text = os.path.join(text.split(":", 2)[2], "val")
     path = Path(text) if text is not None and os.path.exists(text) else None
     suffix = "" if path is None or path.is_dir() else path.suffix.lower()
     if labels is not None and suffix not in (".npz", ".npy"):
@@ -34,13 +37,13 @@ def load_data(
             raise FileNotFoundError(f"the data {text} does not exist")
         inputs = dataset_inputs(source, model, as_stored=as_stored)
     elif suffix in (".npz", ".npy"):
-        inputs = load_arrays(path, labels, as_stored=as_stored)
+        inputs = in_model_order(load_arrays(path, labels, as_stored=as_stored), model)
     elif as_stored:
         raise ValueError("--as-stored applies to arrays, not to folders or tables")
     elif path.is_dir():
         inputs = load_folder(path, model)
     elif suffix in _TABLES:
-        inputs = load_table(path, model, root or path.parent)
+        inputs = load_table(path, model, root)
     else:
         raise ValueError(
             f"cannot read {path}: the data must be .npz, .npy, .csv, a folder of images or videos, or file.py:function"

@@ -13,7 +13,7 @@ from pyclever.errors import first_line
 from pyclever.extras import optional_module
 from pyclever.loaders.arrays import array_inputs
 from pyclever.loaders.inputs import Inputs, Item
-from pyclever.loaders.labels import are_synsets, class_indices, in_order
+from pyclever.loaders.labels import are_synsets, class_indices, in_model_order, relabelled
 from pyclever.loaders.loaded import LoadedModel
 from pyclever.loaders.pixels import GREY_MODES, pixels_of
 
@@ -49,16 +49,9 @@ def dataset_inputs(data: Any, model: LoadedModel, *, as_stored: bool = False) ->
     names = getattr(data, "wnids", getattr(data, "classes", ()))
     named = tuple(names) if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names) else ()
     inputs = Inputs([str(i) for i in range(len(data))], item, f"a {type(data).__name__}", class_names=named)
-    if not named or not are_synsets(named):
-        return inputs
-    # A Dataset numbers the classes that it holds, which may be only some of ImageNet's.
-    indices, rule = class_indices(named, model, model.count_classes(lambda: item(0)[0]))
-
-    def relabelled(i: int) -> Item:
-        x, label = item(i)
-        return x, None if label is None else indices[named[label]]
-
-    return Inputs(inputs.ids, relabelled, f"{inputs.description}, {rule}", class_names=in_order(indices))
+    if named and are_synsets(named):  # A Dataset numbers the classes that it holds, which may be some of ImageNet's.
+        return relabelled(inputs, *class_indices(named, model, model.count_classes(lambda: item(0)[0])))
+    return inputs if getattr(data, "target_transform", None) else in_model_order(inputs, model)
 
 
 def torchvision_dataset(spec: str) -> Any:

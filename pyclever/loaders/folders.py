@@ -11,20 +11,22 @@ from pyclever.loaders.labels import are_synsets
 from pyclever.loaders.loaded import LoadedModel
 from pyclever.loaders.names import read_class_names
 
-_SUFFIXES = images.SUFFIXES | videos.SUFFIXES
+SUFFIXES = images.SUFFIXES | videos.SUFFIXES
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "images"}
+_BESIDE_SPLITS = {"annotations", "files", "tars"}  # In torchvision's Kinetics.
 
 
 def load_folder(folder: Path, model: LoadedModel) -> Inputs:
     files = sorted(media_files(folder), key=lambda path: path.parts)
     if not files:
-        raise ValueError(f"{folder} holds no images or videos ({', '.join(sorted(_SUFFIXES))})")
+        raise ValueError(f"{folder} holds no images or videos ({', '.join(sorted(SUFFIXES))})")
     ids, loose = [file.as_posix() for file in files], [file for file in files if len(file.parts) == 1]
     if len(loose) == len(files):
         return file_inputs(folder, ids, [None] * len(files), [], model)
     if loose:
         raise ValueError(f"{folder} holds both class folders and loose files, such as {loose[0]}: use one layout")
     names = sorted(path.name for path in folder.iterdir() if path.is_dir() and _is_data(path))
-    if {name.lower() for name in names} <= {"train", "training", "val", "valid", "validation", "test", "images"}:
+    if set() < {name.lower() for name in names} - _BESIDE_SPLITS <= _SPLITS:
         raise ValueError(
             f"the folders of {folder} ({', '.join(names)}) look like splits and not classes: give one of them"
         )
@@ -63,4 +65,4 @@ def media_files(folder: Path) -> Iterator[Path]:
             name for name in folders if _is_data(here / name) and not here.is_relative_to((here / name).resolve())
         )
         paths = (Path(parent, name).relative_to(folder) for name in filter(_visible, names))
-        yield from (path for path in paths if path.suffix.lower() in _SUFFIXES)
+        yield from (path for path in paths if path.suffix.lower() in SUFFIXES)

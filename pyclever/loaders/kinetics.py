@@ -7,6 +7,13 @@ from pyclever.loaders.sheets import Sheet
 from pyclever.loaders.videos import SUFFIXES
 
 
+def clip_folder(table: Path) -> Path:
+    """The table's own, except that torchvision keeps the clips of annotations/SPLIT.csv in SPLIT."""
+    folder = table.absolute().parent
+    split = folder.parent / table.stem
+    return split if folder.name == "annotations" and split.is_dir() else table.parent
+
+
 def clip_paths(sheet: Sheet, files: Iterable[Path], table: Path, root: Path) -> list[str]:
     """A row's clip is ID_START_END or ID, anywhere among the files. One that is missing gets its usual name."""
     found = {file.stem: file.as_posix() for file in sorted(files) if file.suffix.lower() in SUFFIXES}

@@ -1,17 +1,39 @@
 """Class names, from a file or from the data."""
 
+import re
 from pathlib import Path
 
+from pyclever.errors import warn
 from pyclever.loaders.inputs import Inputs
-from pyclever.loaders.sheets import read_text
+from pyclever.loaders.sheets import read_lines, read_records, width
+
+_HEADER = re.compile(r"(class|label|category)?[ _]?(names?)?|classes|labels|categories", re.IGNORECASE)
 
 
 def read_class_names(path: Path) -> tuple[list[str], list[str | None]]:
     """A name a line, in the order of the logits. A description may follow it after a tab."""
-    lines = [line.partition("\t") for line in read_text(path).splitlines() if line.strip()]
-    if not lines or not all(name.strip() for name, _, _ in lines):
+    text = ['""""\n' if line.strip() == '"' else line for line in read_lines(path)]  # A class among characters.
+    records = list(read_records(text, "\t", path))
+    if not records:
         raise ValueError(f"{path} must be text with a class name at the start of each line")
-    return [name.strip() for name, _, _ in lines], [description.strip() or None for _, _, description in lines]
+    for first, last, (name, *_) in records:
+        if not name or last > first or name.startswith("# "):
+            raise ValueError(f"line {first} of {path} must hold one class name: each line counts as a class")
+    lines, rows = [first for first, _, _ in records], [cells for _, _, cells in records]
+    names = [cells[0] for cells in rows]
+    if all(name.endswith((",", ";")) for name in names):  # A spreadsheet's empty column.
+        names = [name.rstrip(",;") for name in names]
+    if all(width(cells) == 1 for cells in rows) and all(re.search(r";|,\S", name) for name in names):
+        raise ValueError(
+            f"{path} seems to have columns, as in {names[0]!r}: put a tab between a name and its description"
+        )
+    if max(map(width, rows)) > 2:
+        warn(f"{path} has more than two columns. Only the name and the description after it are read.")
+    set_apart = len(lines) > 2 and lines[1] - lines[0] > 1 and lines[-1] - lines[1] == len(lines) - 2
+    alone_undescribed = len(rows) > 2 and [width(cells) == 1 for cells in rows] == [True] + [False] * (len(rows) - 1)
+    if set_apart or alone_undescribed or _HEADER.fullmatch(names[0]):
+        warn(f"The first line of {path}, {names[0]!r}, is read as class 0. Remove it if it is a title or a header.")
+    return names, [cells[1] if len(cells) > 1 and cells[1] else None for cells in rows]
 
 
 def names_of_data(spec: str, inputs: Inputs) -> tuple[list[str], list[str | None] | None]:

@@ -5,14 +5,18 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pyclever.errors import first_line, warn
 
-_MOST_BYTES = 2**30
-_FILE = re.compile(r"\.[A-Za-z]{3,4}$")
+ABSENT = ("", "-", "–", "—", "n/a", "na", "nan", "#n/a", "none", "null")
+TOTALS = re.compile(r"(grand |sub-?)?(totals?|sum|mean|median|average|avg\.?|overall)\s*(\(.*\))?(:.*)?", re.IGNORECASE)
+_MOST_BYTES, _FIRST_ROWS = 2**30, 1000
+_NUMBER = re.compile(r"[-+−]?[\d.,]+([eE][-+]?\d+)?")
+_MARKUP = re.compile("sep=|```", re.IGNORECASE)  # Excel's first line, and Markdown's fences.
 
 
 @dataclass(frozen=True)
@@ -41,33 +45,54 @@ def read_text(path: Path, *, legacy: bool = False) -> str:
     return text
 
 
-def read_sheet(path: Path, *, legacy: bool = False) -> Sheet:
-    """Empty rows and columns are dropped, and so are titles: rows above the header that fill fewer cells."""
-    text = read_text(path, legacy=legacy)
-    try:
-        delimiter = max(";\t,", key=lambda mark: _evenness(_cells(text[:1_000_000], mark)))
-        rows = _cells(text, delimiter)
-    except csv.Error as error:
-        raise ValueError(f"cannot read {path} ({first_line(error)})") from error
-    filled = [sum(map(bool, cells)) for _, cells in rows]
-    usual = max(Counter(filled).items(), key=lambda pair: pair[::-1], default=(0, 0))[0]
-    # A header may leave the cell above an index empty.
-    start = next((i for i, count in enumerate(filled) if count >= usual - (not rows[i][1][0] and usual > 2)), len(rows))
-    if usual == 1 and len(rows) > 2 and _FILE.search(rows[2][1][0]) and not _FILE.search(rows[1][1][0]):
-        start = 1  # A title above a lone column of file names.
-    rows = rows[start:]
-    if len(rows) < 2:
+def read_lines(path: Path, *, legacy: bool = False) -> list[str]:
+    """With their endings, as csv wants them."""
+    return io.StringIO(read_text(path, legacy=legacy), newline="").readlines()
+
+
+def read_sheet(path: Path, find_header: Callable[[list[list[str]]], int], *, legacy: bool = False) -> Sheet:
+    """`find_header` picks the header among the first rows that are not empty. What is above it is a title."""
+    lines = read_lines(path, legacy=legacy)
+    delimiter = max(";\t,", key=lambda mark: _evenness(lines, mark))
+    records = list(read_records(lines, delimiter, path))
+    if len(records) > 1:
+        records = records[find_header([cells for _, _, cells in records[:_FIRST_ROWS]]) :]
+    if len(records) < 2:
         raise ValueError(f"{path} needs a header row and at least one row of data")
-    used = sorted({i for _, cells in rows for i, cell in enumerate(cells) if cell})
-    rows = [(line, [cells[i] if i < len(cells) else "" for i in used]) for line, cells in rows]
-    return Sheet([cell.lower().replace(" ", "_") for cell in rows[0][1]], rows[1:], delimiter)
+    header = records[0][2]
+    for first, last, cells in records[1:]:
+        if width(cells) > len(header):
+            raise ValueError(
+                f"line {first} of {path} has {width(cells)} cells, but the header on line {records[0][0]} has "
+                f"{len(header)}: name every column, and put quotes around a cell that holds {delimiter!r}"
+            )
+        if cells == header and not all(map(is_number, filter(None, header))):
+            raise ValueError(f"line {first} of {path} repeats the header: remove it")
+        if last > first and all(line.count(delimiter) >= width(header) - 1 for line in lines[first - 1 : last]):
+            warn(f"Lines {first} to {last} of {path} are read as one row, as quotes join them. Remove a stray quote.")
+    used = sorted({i for _, _, cells in records for i, cell in enumerate(cells) if cell})
+    rows = [(first, [cells[i] if i < len(cells) else "" for i in used]) for first, _, cells in records]
+    return Sheet(column_names(rows[0][1]), rows[1:], delimiter)
+
+
+def column_names(cells: list[str]) -> list[str]:
+    return ["_".join(cell.lower().split()) for cell in cells]
+
+
+def width(cells: list[str]) -> int:
+    """Up to the last cell that is not empty."""
+    return next((i for i in range(len(cells), 0, -1) if cells[i - 1]), 0)
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
 
 
 def number_reader(cells: Iterable[str], delimiter: str, path: Path, *, small: bool = False) -> Callable[[str], float]:
     """One decimal mark holds for the whole file. Unless all numbers are `small`, one that may group thousands fails."""
     marked: dict[str, list[str]] = {mark: [] for mark in ",."}
     for cell in cells:
-        for mark in marked if re.fullmatch(r"[-+−]?[\d.,]+([eE][-+]?\d+)?", cell) else ():
+        for mark in marked if is_number(cell) else ():
             if mark in cell:
                 marked[mark].append(cell)
     commas, points = marked[","], marked["."]
@@ -83,12 +108,33 @@ def number_reader(cells: Iterable[str], delimiter: str, path: Path, *, small: bo
     return lambda cell: float(cell.replace("−", "-").replace(",", ".").replace("_", "?"))
 
 
-def _cells(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return [(line, cells) for line, cells in rows if any(cells) and not cells[0].lower().startswith("sep=")]
+def read_records(lines: list[str], delimiter: str, path: Path) -> Iterator[tuple[int, int, list[str]]]:
+    """The first line, the last line and the cells of each row that is not empty."""
+    reader, first = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
+    try:
+        for cells in reader:
+            own = lines[first - 1 : reader.line_num]
+            # Strict parsing also refuses text after a closing quote, which is harmless in a line of paired quotes.
+            if len(own) > 1 or own[0].count('"') % 2:
+                next(
+                    csv.reader((re.sub(r'" +(?=[,;\t]|\s*$)', '"', line) for line in own), reader.dialect, strict=True)
+                )
+            cells = [cell.strip() for cell in cells]
+            if any(cells) and not _MARKUP.match(cells[0]):
+                yield first, reader.line_num, cells
+            first = reader.line_num + 1
+    except csv.Error as error:
+        if '"' not in lines[first - 1]:
+            raise ValueError(f"cannot read line {first} of {path} ({error})") from error
+        raise ValueError(
+            f"line {first} of {path} opens a quote that is not closed at the end of a cell: close it or remove it"
+        ) from error
 
 
-def _evenness(rows: list[tuple[int, list[str]]]) -> int:
-    """How many rows have the commonest width above 1."""
-    return max(Counter(len(cells) for _, cells in rows if len(cells) > 1).values(), default=0)
+def _evenness(lines: list[str], delimiter: str) -> int:
+    """How many of the first rows have the commonest number of cells above 1."""
+    counts: Counter[int] = Counter()
+    with suppress(csv.Error):  # It is the wrong delimiter, or the full reading names the line.
+        for cells in csv.reader(lines[:_FIRST_ROWS], delimiter=delimiter, skipinitialspace=True):
+            counts[len(cells)] += len(cells) > 1 and any(cells) and not _MARKUP.match(cells[0])
+    return max(counts.values(), default=0)

@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from pyclever.evaluation.figures import SHARES
-from pyclever.loaders.sheets import Sheet, number_reader, read_sheet
+from pyclever.loaders.sheets import ABSENT, TOTALS, Sheet, column_names, number_reader, read_sheet
 from pyclever.reports.blocks import Section
 from pyclever.reports.ranking import Entry, ranking_section
 
@@ -19,8 +19,6 @@ _HEADS = {  # In letters alone, and with "accuracy" cut to "acc".
     "robust_accuracy": ("robustacc", "robust", "accrobust", "adversarialacc", "accadversarial", "advacc", "accadv"),
     "clever": ("clever", "cleverscore"),
 }
-_ABSENT = ("", "-", "–", "—", "n/a", "na", "nan", "#n/a", "none", "null")
-_TOTALS = re.compile(r"(grand )?(totals?|sum|mean|median|average|avg\.?|overall)\s*(\(.*\))?:?", re.IGNORECASE)
 _OTHER_FIGURE = re.compile("err|drop|loss|rank|std")
 _COARSEST = 0.005  # Whole percent. A column of 0 and 1 shows no digits, but was hardly rounded to those.
 
@@ -33,9 +31,9 @@ class _Column:
 
 
 def published_section(path: Path, title: str | None) -> Section:
-    sheet = read_sheet(path, legacy=True)
+    sheet = read_sheet(path, _header_row, legacy=True)
     places = _places(sheet, path)
-    rows = [(line, cells) for line, cells in sheet.rows if not _TOTALS.fullmatch(cells[places["model"]])]
+    rows = [(line, cells) for line, cells in sheet.rows if not TOTALS.fullmatch(cells[places["model"]])]
     names = [cells[places["model"]] for _, cells in rows]
     if not names or "" in names:
         where = f"line {rows[names.index('')][0]} of " if names else ""
@@ -77,6 +75,13 @@ def published_section(path: Path, title: str | None) -> Section:
     return ranking_section(title or f"Published figures: {path.name}", entries, settings)
 
 
+def _header_row(rows: list[list[str]]) -> int:
+    """The first row that names the most of the columns."""
+    heads = [set(map(_plain, column_names(cells))) for cells in rows]
+    counts = [sum(not one.isdisjoint(spellings) for spellings in _HEADS.values()) for one in heads]
+    return counts.index(max(counts))
+
+
 def _places(sheet: Sheet, path: Path) -> dict[str, int]:
     heads, places = [_plain(head) for head in sheet.header], {}
     for name, spellings in _HEADS.items():
@@ -114,7 +119,7 @@ def _columns(sheet: Sheet, places: dict[str, int], path: Path) -> dict[str, _Col
         values = []
         for (line, _), cell in zip(sheet.rows, cells, strict=True):
             try:
-                values.append(math.nan if cell.lower() in _ABSENT else read(cell))
+                values.append(math.nan if cell.lower() in ABSENT else read(cell))
             except ValueError:
                 raise ValueError(f"line {line} of {path} has {cell!r} for {name}, which is no number") from None
         given = [(row, value) for row, value in zip(sheet.rows, values, strict=True) if math.isfinite(value)]

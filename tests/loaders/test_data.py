@@ -1,4 +1,8 @@
+import io
+import struct
 import sys
+import zipfile
+import zlib
 from types import SimpleNamespace
 
 import numpy as np
@@ -6,6 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
+from pyclever import CleverWarning
 from pyclever.loaders.data import load_data
 from pyclever.loaders.loaded import LoadedModel
 
@@ -122,6 +127,66 @@ def test_image_modes_and_rotation(tmp_path):
     assert torch.equal(x[4:], EXPECTED[:1, :1].expand(2, 3, -1, -1))
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype", "most"), [("a.tif", "i4", 255), ("a.png", "u2", 4095), ("a.tif", "u2", 16383), ("a.pgm", "u2", 1)]
+)
+def test_few_bits_in_a_deep_image_get_a_warning(tmp_path, name, dtype, most):
+    save(tmp_path / name, np.array([[0, most]], dtype))
+    with pytest.warns(CleverWarning, match="65,535 as white"):
+        load_data(tmp_path, PLAIN).item(0)
+
+
+def test_twelve_bits_in_a_colour_png_get_a_warning(tmp_path):
+    def chunk(data):
+        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
+
+    for name, value in (("a.png", 4095), ("b.png", 65535)):
+        header, pixel = struct.pack(">2I5B", 1, 1, 16, 2, 0, 0, 0), zlib.compress(struct.pack(">B3H", 0, *[value] * 3))
+        chunks = map(chunk, (b"IHDR" + header, b"IDAT" + pixel, b"IEND"))
+        (tmp_path / name).write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+    inputs = load_data(tmp_path, PLAIN)
+    assert inputs.item(1)[0].flatten().tolist() == [1, 1, 1]
+    with pytest.warns(CleverWarning, match="65,535 as white"):
+        inputs.item(0)
+
+
+@pytest.mark.parametrize("value", [-1000, 70_000])
+def test_values_beyond_sixteen_bits_are_not_clipped(tmp_path, value):
+    save(tmp_path / "a.tif", np.array([[30_000, value]], "i4"))
+    with pytest.raises(ValueError, match="do not fit 16 unsigned bits"):
+        load_data(tmp_path, PLAIN).item(0)
+
+
+def array_header(shape, kind="<f4"):
+    file = io.BytesIO()
+    np.lib.format.write_array_header_1_0(file, {"descr": kind, "fortran_order": False, "shape": shape})
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        array_header((10**12,)),
+        array_header((10**12, 4), "<U0"),
+        array_header((10**12, 0)),
+        array_header((-2, -2)),
+        b"\x93NUMPY\x02\x00\xff\xff\xff\xff{",
+        b"\x93NUMPY\x01\x00\x02\x00{(",
+    ],
+    ids=["long", "no bytes an item", "empty rows", "negative", "long header", "no dict"],
+)
+@pytest.mark.parametrize("member", ["x", "y", "classes"])
+def test_a_false_array_header_is_refused_by_the_files_name(tmp_path, header, member):
+    np.save(tmp_path / "good.npy", PIXELS)
+    (tmp_path / "bad.npy").write_bytes(header)
+    with zipfile.ZipFile(tmp_path / "bad.npz", "w") as archive:
+        for name, file in {"x": "good.npy", member: "bad.npy"}.items():
+            archive.write(tmp_path / file, f"{name}.npy")
+    for name, labels in (("bad.npz", None), ("bad.npy", None), ("good.npy", tmp_path / "bad.npy")):
+        with pytest.raises(ValueError, match=r"cannot read the arrays in .*bad\.np"):
+            load_data(tmp_path / name, PLAIN, labels=labels)
+
+
 def test_bad_folders(tmp_path):
     with pytest.raises(ValueError, match="holds no images"):
         load_data(tmp_path, PLAIN)
@@ -151,6 +216,28 @@ def test_some_of_the_models_classes_get_their_own_indices_or_an_error(tmp_path):
     assert labels_of(load_data(tmp_path / "pets", with_classes(2))) == [1, 0]
     with pytest.raises(ValueError, match="2 class names for the model's 3"):
         load_data(tmp_path / "pets", with_classes(3))
+
+
+def test_arrays_and_datasets_that_name_their_classes_get_the_models_indices(tmp_path):
+    for name in ("benign", "normal"):
+        save(tmp_path / "images" / name / "a.png", PIXELS[0])
+    model = with_classes(3, class_names=("normal", "malignant", "benign"))
+    assert labels_of(load_data(f"torchvision:ImageFolder:{tmp_path}/images", model)) == [2, 0]
+    assert labels_of(load_data(npz(tmp_path, x=PIXELS[:2], y=[0, 1], classes=["benign", "normal"]), model)) == [2, 0]
+    assert labels_of(load_data(npz(tmp_path, x=PIXELS[:2], y=[0, 1], classes=["b", "n"]), model)) == [0, 1]
+
+
+def test_class_names_that_differ_only_in_case(tmp_path):
+    table = tmp_path / "data.csv"
+    table.write_text("a,label\n1,Cat\n2,cat\n3,dog\n")
+    assert labels_of(load_data(table, with_classes(2, class_names=("dog", "cat")))) == [1, 1, 0]
+    assert labels_of(load_data(table, with_classes(3, class_names=("cat", "Dog", "Cat")))) == [2, 0, 1]
+    with pytest.raises(ValueError, match="'Cat' and 'cat' are one class"):
+        load_data(table, with_classes(2))
+    with pytest.warns(CleverWarning, match="'Cat' and 'cat' are read as two classes"):
+        assert labels_of(load_data(table, with_classes(3))) == [0, 1, 2]
+    with pytest.raises(ValueError, match=r"'Cat' could be 'cat' \(class 0\) and 'CAT' \(class 2\)"):
+        load_data(table, with_classes(3, class_names=("cat", "dog", "CAT")))
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

@@ -18,6 +18,9 @@ FORMS = {
     "without robust": "model,clean,asr\nA,90.5,80\nB,80,25\nC,70,50\n",
     "brackets": "model,Acc (clean),Acc (adv)\nA,90.5,18.1\nB,80,60\nC,70,35\nAverage (3 models),80,38\nOverall,80,38\n",
     "an attack's name": "model,Top-1 acc (%),Robust (PGD-20)\nA,90.5,18.1\nB,80,60\nC,70,35\n",
+    "a title as wide as the table": "Model,results,of,2026\n" + PLAIN,
+    "fenced": f"```csv\n{PLAIN}```\n",
+    "notes on some rows": PLAIN.replace("robust_accuracy", "robust_accuracy,note").replace(",60", ',60,"a" b'),
     "a gap": PLAIN.replace("18.1", "n/a"),
 }
 
@@ -82,6 +85,8 @@ def test_a_column_of_scores_is_correlated(ranking):
         (PLAIN.replace("90.5", "high"), "line 2 .* has 'high' for clean_accuracy"),
         (PLAIN.replace("90.5", "905"), "line 2 .* has 905 for clean_accuracy, which must be from 0 to 100%"),
         (PLAIN.replace("90.5", "inf"), "line 2 .* has inf"),
+        (PLAIN.replace("B,", '"B,'), "line 3 .* opens a quote"),
+        (PLAIN.replace("90.5", "90,5"), "line 2 .* has 5 cells, but the header on line 1 has 4"),
         (PLAIN.replace("B,", "A,"), "2 rows for the model 'A'"),
         (PLAIN.replace("B,", ","), "line 3 .* names no model"),
         ("model,clean\nA,3\n", "needs the columns model, clean_accuracy, and"),

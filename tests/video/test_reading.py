@@ -114,8 +114,50 @@ def test_a_kinetics_table(tmp_path):
     with pytest.raises(ValueError, match=r"gone_000005_000015\.mp4 is missing"):
         inputs.item(2)
     table.write_text(table.read_text() + "Total,,15,45,\n")
-    with pytest.raises(ValueError, match=r"line 5 .* has no youtube_id"):
+    with pytest.warns(pyclever.CleverWarning, match=r"left out: line 5 \('Total'\)"):
+        assert load_data(table, model, root=tmp_path / "val").ids == inputs.ids
+    table.write_text(table.read_text() + "run,,15,45,\n")
+    with pytest.warns(pyclever.CleverWarning), pytest.raises(ValueError, match=r"line 6 .* has no youtube_id"):
         load_data(table, model, root=tmp_path / "val")
+
+
+def test_kinetics_as_torchvision_lays_it_out(tmp_path):
+    names = ("sit", "petting animal (not cat)", "massaging person's head")
+    films.write(tmp_path / "val" / "massaging_persons_head" / "a_000001_000011.mp4", films.numbered(2))
+    films.write(tmp_path / "val" / "petting_animal_not_cat" / "b_000000_000010.mp4", films.numbered(2))
+    (tmp_path / "annotations").mkdir()
+    table = tmp_path / "annotations" / "val.csv"
+    table.write_text(f"label,youtube_id,time_start,time_end\n{names[2]},a,1,11\n{names[1]},b,0,10\n")
+    model = LoadedModel(VideoModel(pooled(nn.Conv3d(3, 3, 1))), class_names=names)
+    for source in (table, tmp_path / "val", f"torchvision:Kinetics:{tmp_path}"):
+        assert load_data(source, model).gather(range(2))[1] == [2, 1]
+    with pytest.raises(ValueError, match="look like splits"):
+        load_data(tmp_path, model)
+
+
+@pytest.mark.parametrize("text", ["path\n{}", "Video\n\nvideo,note\n{}", "My clips\nof today\npath\n{}"])
+def test_a_list_of_clips_keeps_its_header(tmp_path, text):
+    names = ["a.mp4", "b.mkv", "c.mp4"]
+    for name in names:
+        films.write(tmp_path / name, films.numbered(2))
+    (tmp_path / "list.csv").write_text(text.format("\n".join(names)))
+    assert load_data(tmp_path / "list.csv", LoadedModel(VideoModel(nn.Identity()))).ids == names
+
+
+def test_bt709_colours_are_right_or_pyav_is_refused(tmp_path, monkeypatch):
+    import av
+
+    planes = np.empty((24, 16), np.uint8)
+    planes[:16], planes[16:20], planes[20:] = 173, 42, 26  # Pure green in BT.709's limited range.
+    with av.open(str(tmp_path / "a.mkv"), "w") as file:
+        stream = file.add_stream("ffv1", rate=1, width=16, height=16, pix_fmt="yuv420p")
+        frame = av.VideoFrame.from_ndarray(planes, format="yuv420p")
+        stream.codec_context.colorspace = frame.colorspace = 1
+        file.mux([*stream.encode(frame), *stream.encode()])
+    assert read(tmp_path / "a.mkv", frames=1)[:, 0, 8, 8].tolist() == pytest.approx([0, 255, 0], abs=3)
+    monkeypatch.setattr(av, "__version__", "16.1.0")
+    with pytest.raises(ImportError, match="needs PyAV 17 or later"):
+        load_data(tmp_path, LoadedModel(nn.Identity()))
 
 
 def test_a_plain_models_layout_is_found_or_asked_for(tmp_path):
