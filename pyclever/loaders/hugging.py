@@ -1,51 +1,66 @@
 """Hugging Face's classifiers of images and of videos, and its image-text models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
+from torch import Tensor, nn
 
 from pyclever.adapter.video import Size, VideoModel
 from pyclever.errors import first_line
 from pyclever.extras import optional_module
+from pyclever.loaders.hubs import from_timm, timm_classifier
 from pyclever.loaders.labels import imagenet_synsets
 from pyclever.loaders.loaded import LoadedModel, Normalised, described
-from pyclever.loaders.weights import load_weights, read_weights
+from pyclever.loaders.weights import read_weights, require_fit, without_prefix
 from pyclever.loaders.zero_shot import Names, zero_shot
 
 # The configurations give no stride. These are the papers' for Kinetics, by the frames in a clip or (0) for any.
 _STRIDES = {"videomae": {0: 4}, "timesformer": {8: 32, 16: 16, 0: 4}, "vivit": {0: 2}}
+_SCALINGS = ("offset", "rescale_offset", "include_top")  # ViViT's and EfficientNet's, beside the usual two.
+
+
+class _Bgr(nn.Module):
+    """A model that takes its channels in reverse, as MobileViT does."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor) -> Any:
+        return self.model(x.flip(1))
 
 
 def from_hugging_face(name: str, weights: Path | None, names: Callable[[], Names] | None) -> LoadedModel:
     library = optional_module("transformers", extra="hf", purpose="an hf: model")
-    try:
+    with _loading(name):
         config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        classifies = any(kind.endswith("Classification") for kind in config.architectures or ())
-        if not (two_towers := config.model_type in ("clip", "siglip") and not classifies):
-            video = config.model_type in _STRIDES
-            kind = library.AutoModelForVideoClassification if video else library.AutoModelForImageClassification
-            model, loading = kind.from_pretrained(
-                name, trust_remote_code=False, dtype="float32", output_loading_info=True
-            )
-            processor = library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise ValueError(f"transformers cannot load the classifier {name!r} ({first_line(error)})") from error
-    if two_towers:
+    if config.model_type == "timm_wrapper" and not config.architectures:  # timm saved it, and not transformers.
+        return from_timm(f"{'local-dir' if Path(name).is_dir() else 'hf-hub'}:{name}", weights)
+    classifies = any(kind.endswith("Classification") for kind in config.architectures or ())
+    if config.model_type in ("clip", "siglip") and not classifies:
         return zero_shot(f"hf:{name}", weights, names)
-    if weights:
-        load_weights(model, read_weights(weights), weights)
-    elif missing := sorted(key for key in loading["missing_keys"] if not key.endswith("num_batches_tracked")):
-        raise ValueError(f"{name} is no trained classifier: it lacks {missing[0]}, which would be random")
+    video = config.model_type in _STRIDES
+    model = _classifier(library, name, config, weights)
+    if config.model_type == "timm_wrapper":  # Its processor is timm's transform, whose steps cannot be turned off.
+        stated = {"label_names": config.label_names} if getattr(config, "label_names", None) else {}
+        model.timm_model.pretrained_cfg = {**config.pretrained_cfg, **stated}
+        return timm_classifier(model.timm_model)
+    with _loading(name):
+        processor = _processor(library, name, video)
+    channels, settings = getattr(config, "num_channels", 3), processor.to_dict()
+    always = {key: False for key in ("do_sample_frames", "do_flip_channel_order") if settings.get(key)}
+    unscaled = {"do_rescale": False, "do_normalize": False} | {key: False for key in _SCALINGS if settings.get(key)}
+    if settings.get("do_flip_channel_order"):
+        model = _Bgr(model)
 
     def prepare(image: Any, **options: Any) -> np.ndarray:
-        options = options or {"do_rescale": False, "do_normalize": False, **({"offset": False} if vivit else {})}
-        pixels = processor([image], return_tensors="pt", **options)["pixel_values"]
+        pixels = processor([image], return_tensors="pt", **always, **(options or unscaled))["pixel_values"]
         return pixels.reshape(pixels.shape[-3:]).permute(1, 2, 0).float().numpy()
 
-    channels, settings, vivit = getattr(config, "num_channels", 3), processor.to_dict(), config.model_type == "vivit"
     mean, std, crop = _measured(
         prepare, channels, name, {"do_resize": True} if video else {"do_convert_rgb": channels > 1}
     )
@@ -68,6 +83,50 @@ def from_hugging_face(name: str, weights: Path | None, names: Callable[[], Names
         resize=resize,
         crop=crop,
     )
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ValueError(f"transformers cannot load the classifier {name!r} ({first_line(error)})") from error
+
+
+def _classifier(library: Any, name: str, config: Any, weights: Path | None) -> Any:
+    """transformers loads the weights, since its files and its modules name them differently."""
+    video = config.model_type in _STRIDES
+    kind = library.AutoModelForVideoClassification if video else library.AutoModelForImageClassification
+    options = {"dtype": "float32", "output_loading_info": True}
+    if weights is None:
+        with _loading(name):
+            model, loading = kind.from_pretrained(name, trust_remote_code=False, **options)
+        if missing := sorted(key for key in loading["missing_keys"] if not key.endswith("num_batches_tracked")):
+            raise ValueError(f"{name} is no trained classifier: it lacks {missing[0]}, which would be random")
+        return model
+    state = without_prefix(read_weights(weights))
+    with _loading(name):
+        architecture = type(kind.from_config(config, trust_remote_code=False))
+        model, loading = architecture.from_pretrained(
+            None, config=config, state_dict=state, ignore_mismatched_sizes=True, **options
+        )
+    require_fit(
+        weights,
+        missing=sorted(loading["missing_keys"]),
+        unused=sorted(loading["unexpected_keys"]),
+        reshaped=sorted(key if isinstance(key, str) else key[0] for key in loading["mismatched_keys"]),
+    )
+    return model
+
+
+def _processor(library: Any, name: str, video: bool) -> Any:
+    """A video model is saved with an image processor or with a video processor."""
+    try:
+        return library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError):
+        if not video:
+            raise
+    return library.AutoVideoProcessor.from_pretrained(name, trust_remote_code=False)
 
 
 def _measured(

@@ -1,18 +1,22 @@
 import argparse
+import datetime
 import re
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import save_file, save_model
 
 import colours
 from pyclever import Run
 from pyclever.cli.main import main
+from pyclever.loaders.data import load_data
+from pyclever.loaders.loaded import LoadedModel
 from pyclever.loaders.models import load_model
 from pyclever.loaders.pixels import pixels_of
+from pyclever.loaders.weights import load_weights, read_weights
 from toys import assert_close, convnet, quick, with_statistics
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 12, 3), np.uint8)).resize(
@@ -40,7 +44,8 @@ def logits_of(loaded):
         lambda state, path: torch.save(
             {
                 "best": np.float64(0.9),
-                "args": argparse.Namespace(lr=1),
+                "args": argparse.Namespace(lr=1, out=Path("runs"), data=PureWindowsPath("C:/data")),
+                "history": [np.arange(3.0), np.array(["cat"]), np.bool_(True), datetime.datetime(2026, 1, 1)],
                 "net": {f"module.{k}": v for k, v in state.items()},
             },
             path,
@@ -62,12 +67,19 @@ def test_wrong_or_dangerous_weights_are_refused(tmp_path):
         ({key: state[key] for key in list(state)[1:]}, "lacks 1, such as 0.weight"),
         ({"a": state, "b": state}, "cannot tell the state dict"),
         ({"state_dict": state, "extra": Bomb(tmp_path / "ran")}, "pickled objects"),
-        (convnet(), "pickled objects"),
+        (convnet(), r"pickled objects \(torch.nn.modules.container.Sequential\)"),
     ):
         torch.save(stored, path)
         with pytest.raises(ValueError, match=message):
             load_model("toys:convnet", path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_tied_weights_that_safetensors_stores_once(tmp_path):
+    saved, fresh = (torch.nn.Sequential(*[torch.nn.Linear(2, 2)] * 2) for _ in range(2))
+    save_model(saved, tmp_path / "weights")
+    load_weights(fresh, read_weights(tmp_path / "weights"), tmp_path / "weights")
+    assert torch.equal(fresh[1].weight, saved[1].weight)
 
 
 def test_an_exported_program(tmp_path):
@@ -103,6 +115,90 @@ def test_torchvision_with_its_own_preprocessing(tmp_path, classes):
     assert (len(loaded.synsets), "crop_size=[224]" in loaded.preprocessing) == (classes // 1000 * 1000, True)
 
 
+@pytest.mark.parametrize(
+    ("name", "save", "rename"),
+    [
+        ("mobilenet_v3_small", save_file, "{}".format),
+        ("squeezenet1_1", save_file, "net.{}".format),
+        ("mnasnet0_5", save_file, "{}".format),
+        ("mnasnet0_5", torch.save, None),
+        ("densenet121", torch.save, lambda key: re.sub(r"(layer\d+\.(norm|conv))(\d)", r"\1.\3", key)),
+    ],
+)
+def test_torchvision_weights_in_any_order_and_by_their_published_names(tmp_path, name, save, rename):
+    from torchvision import models
+
+    model = models.get_model(name, num_classes=7)
+    state = model.state_dict()
+    save({rename(key): value for key, value in state.items()} if rename else state, tmp_path / "weights")
+    torch.testing.assert_close(load_model(f"torchvision:{name}", tmp_path / "weights").model.model.state_dict(), state)
+
+
+def test_a_torchvision_transformer_has_its_tags_resolution_and_takes_its_older_names(tmp_path, monkeypatch):
+    from torchvision.models import vision_transformer
+
+    full, small = vision_transformer.VisionTransformer, {"num_layers": 1, "num_heads": 1, "hidden_dim": 8, "mlp_dim": 8}
+    monkeypatch.setattr(vision_transformer, "VisionTransformer", lambda **options: full(**options | small))
+    state = full(384, 16, **small).state_dict()
+    older = {key.replace("mlp.0", "mlp.linear_1").replace("mlp.3", "mlp.linear_2"): state[key] for key in state}
+    torch.save(older, tmp_path / "weights")
+    loaded = load_model("torchvision:vit_b_16.IMAGENET1K_SWAG_E2E_V1", tmp_path / "weights")
+    torch.testing.assert_close(loaded.model.model.state_dict(), state)
+    assert (loaded.crop, logits_of(loaded).shape) == ((384, 384), (1, 1000))
+    with pytest.raises(ValueError, match=r"has no weights 'v9', only .*IMAGENET1K_V1"):
+        load_model("torchvision:vit_b_16.v9", tmp_path / "weights")
+
+
+@pytest.mark.parametrize("names", [["normal", "benign", "malignant"], {2: "malignant", 0: "normal", 1: "benign"}])
+def test_timms_label_names_give_the_labels(tmp_path, names):
+    import timm
+    from timm.models._hub import save_for_hf
+
+    model = timm.create_model("test_resnet", num_classes=3).eval()
+    save_for_hf(model, tmp_path / "model", {"label_names": names}, safe_serialization=True)
+    for name in ("benign", "malignant", "normal"):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        PHOTO.save(tmp_path / "data" / name / "a.png")
+    by_timm, by_hf = load_model(f"timm:local-dir:{tmp_path}/model"), load_model(f"hf:{tmp_path}/model")
+    assert torch.equal(logits_of(by_timm), logits_of(by_hf))
+    for loaded in (by_timm, by_hf, LoadedModel(by_timm.model.model)):
+        assert load_data(tmp_path / "data", loaded).gather(range(3))[1] == [1, 2, 0]
+
+
+def test_a_timm_model_that_transformers_saved(tmp_path):
+    import timm
+
+    transformers = pytest.importorskip("transformers")
+    config = transformers.TimmWrapperConfig(architecture="test_resnet", id2label={0: "dog", 1: "cat"})
+    config.pretrained_cfg = timm.get_pretrained_cfg("test_resnet").to_dict()
+    model = transformers.TimmWrapperForImageClassification(config).eval()
+    model.save_pretrained(tmp_path)
+    loaded, prepare = load_model(f"hf:{tmp_path}"), transformers.AutoImageProcessor.from_pretrained(tmp_path)
+    torch.testing.assert_close(logits_of(loaded), model(**prepare(PHOTO)).logits, atol=1e-4, rtol=0)
+    assert loaded.class_names == ("dog", "cat")
+
+
+def test_hugging_face_weights_by_the_files_names_or_the_modules(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    base, tuned = (transformers.ViTForImageClassification(transformers.ViTConfig(**sizes)) for _ in range(2))
+    base.save_pretrained(tmp_path / "base")
+    transformers.ViTImageProcessor().save_pretrained(tmp_path / "base")
+    tuned.save_pretrained(tmp_path / "tuned")
+    state, path = tuned.state_dict(), tmp_path / "weights.ckpt"
+    torch.save({"state_dict": {f"net.{key}": value for key, value in state.items()}}, path)
+    for file in (tmp_path / "tuned" / "model.safetensors", path):
+        torch.testing.assert_close(load_model(f"hf:{tmp_path}/base", file).model.model.state_dict(), state)
+    for stored, message in (
+        ({key: state[key] for key in state if key != "classifier.bias"}, "lacks 1, such as classifier.bias"),
+        ({**state, "other": torch.zeros(1)}, "has no use for 1"),
+        ({**state, "classifier.bias": torch.zeros(5)}, "another shape for 1, such as classifier.bias"),
+    ):
+        torch.save(stored, path)
+        with pytest.raises(ValueError, match=message):
+            load_model(f"hf:{tmp_path}/base", path)
+
+
 def test_a_fine_tuned_timm_model(tmp_path):
     import timm
 
@@ -114,12 +210,23 @@ def test_a_fine_tuned_timm_model(tmp_path):
     assert not loaded.synsets
 
 
-@pytest.mark.parametrize("processor", ["ViTImageProcessor", "ConvNextImageProcessor"])
-def test_a_hugging_face_classifier_with_its_own_preprocessing(tmp_path, processor):
+@pytest.mark.parametrize(
+    ("processor", "options"),
+    [
+        ("ViT", {}),
+        ("ConvNext", {}),
+        ("EfficientNet", {}),
+        ("EfficientNet", {"rescale_offset": True, "rescale_factor": 1 / 127.5}),
+        ("MobileViT", {"crop_size": 24}),
+    ],
+)
+def test_a_hugging_face_classifier_with_its_own_preprocessing(tmp_path, processor, options):
     transformers = pytest.importorskip("transformers")
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], id2label={0: "cat", 1: "dog"})
     model = transformers.ResNetForImageClassification(config).eval()
-    prepare = getattr(transformers, processor)(size=32, image_mean=[0.4, 0.5, 0.6], image_std=[0.2, 0.3, 0.1])
+    prepare = getattr(transformers, f"{processor}ImageProcessor")(
+        size=32, image_mean=[0.4, 0.5, 0.6], image_std=[0.2, 0.3, 0.1], **options
+    )
     model.save_pretrained(tmp_path)
     prepare.save_pretrained(tmp_path)
     loaded = load_model(f"hf:{tmp_path}")

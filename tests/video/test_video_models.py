@@ -60,6 +60,7 @@ def test_torchvision(tmp_path, name, filming, moments):
 @pytest.fixture(scope="module", params=["VideoMAE", "Timesformer", "Vivit"])
 def hugging(request, tmp_path_factory):
     library, folder = pytest.importorskip("transformers"), tmp_path_factory.mktemp("model")
+    torch.manual_seed(0)
     config = getattr(library, f"{request.param}Config")(**TINY, num_frames=4, id2label={0: "up", 1: "down", 2: "left"})
     model = getattr(library, f"{request.param}ForVideoClassification")(config).eval()
     sizes = {"size": {"shortest_edge": 36}, "crop_size": {"height": 32, "width": 32}, "image_std": [0.2, 0.3, 0.4]}
@@ -78,6 +79,18 @@ def test_hugging_face(tmp_path, hugging, size):
     expected = model(**processor(list(chosen), return_tensors="pt")).logits
     torch.testing.assert_close(found, expected, atol=0.02 * expected.abs().max().item(), rtol=0)
     assert (pair.inputs.item(0)[0].shape[2:], pair.inputs.item(0)[1]) == (size or (32, 32), 2)
+
+
+def test_a_video_processors_configuration_is_read_like_an_image_processors(tmp_path):
+    library = pytest.importorskip("transformers")
+    model = library.VideoMAEForVideoClassification(library.VideoMAEConfig(**TINY, num_frames=4))
+    sizes = {"size": {"shortest_edge": 36}, "crop_size": {"height": 32, "width": 32}, "image_std": [0.2, 0.3, 0.4]}
+    films.write(tmp_path / "clips" / "a.mkv", smooth(25, 60, 80))
+    for kind in ("Image", "Video"):
+        model.save_pretrained(tmp_path / kind)
+        getattr(library, f"VideoMAE{kind}Processor")(**sizes).save_pretrained(tmp_path / kind)
+    found = [logits_of(f"hf:{tmp_path / kind}", tmp_path / "clips")[0] for kind in ("Image", "Video")]
+    torch.testing.assert_close(*found, atol=1e-4, rtol=0)
 
 
 @pytest.fixture
