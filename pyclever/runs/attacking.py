@@ -73,7 +73,11 @@ class Attacking(Task):
                 fitted = evaluate(self.model, first.x[None], [first.label], **{**self.options, "attack": attack})
             with replacing(folder / UNIVERSAL, binary=True) as file:
                 np.save(file, np.asarray(fitted.perturbation))
-        self._attacks[place] = attack._with(perturbation=torch.from_numpy(np.load(folder / UNIVERSAL)))
+        try:
+            perturbation = torch.from_numpy(np.load(folder / UNIVERSAL))
+        except (ValueError, EOFError, FileNotFoundError) as error:
+            raise ValueError(f"{folder / UNIVERSAL} is missing or damaged: restore it, or pass --overwrite") from error
+        self._attacks[place] = attack._with(perturbation=perturbation)
         self.options["attack"] = self._attacks
         return stored or {"fitting_seconds": time.perf_counter() - began}
 

@@ -15,7 +15,7 @@ from typing import Any
 _STANDARD = sysconfig.get_path("stdlib")
 
 
-def digest(content: str | bytes) -> str:
+def digest(content: str | bytes | memoryview) -> str:
     return hashlib.sha256(content.encode(errors="replace") if isinstance(content, str) else content).hexdigest()[:12]
 
 

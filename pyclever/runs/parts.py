@@ -55,7 +55,8 @@ class Values:
         if isinstance(value, Tensor):
             return self._tensor(value)
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            return f"#{digest(f'{value.shape} {value.dtype}'.encode() + value.tobytes())}"
+            content = np.ravel(value).view(np.uint8).data  # No copy, since it may be mapped from a large file.
+            return f"#{digest(f'{value.shape} {value.dtype} {digest(content)}')}"
         if isinstance(value, dict) and (depth or len(value) > _FEW):
             value = list(value.items())
         if depth > 4 or not isinstance(value, (*_SEQUENCES, set, frozenset)):

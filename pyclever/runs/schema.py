@@ -27,6 +27,15 @@ def _side(value: Any) -> bool:
     return all(map(_side, value)) if isinstance(value, list) else fault_in(value, _NUMBER) is None
 
 
+def _has_every_mode(cells: list[dict[str, Any]]) -> bool:
+    """Under each threat model, a model runs without a defence, and behind each defence blindly and adaptively."""
+    attacked = [cell for cell in cells if cell["mode"] != "clever"]
+    found = {tuple(cell[key] for key in ("defence", "mode", "model", "norm", "eps", "target")) for cell in attacked}
+    needed = {("none", "undefended", *one[2:]) for one in found}
+    needed |= {(one[0], mode, *one[2:]) for one in found if one[1] != "undefended" for mode in ("blind", "adaptive")}
+    return bool(found) and needed <= found
+
+
 _FINITE = (int, float)
 _NUMBER = (*_FINITE, NoneType, _one_of("inf", "-inf"))
 _TEXT, _CLASS = (str, NoneType), (int, NoneType)
@@ -51,7 +60,7 @@ _COMMANDS: dict[str, tuple[dict, dict, dict]] = {  # The settings, the state and
     "score": (_SCORING, {}, _SCORE_ROW),
     "audit": (_SCORING, {}, _AUDIT_ROW),
     "attack": ({**_ATTACKING, "defence?": _TEXT}, {"fitting_seconds?": _FINITE}, _ATTACK_ROW),
-    "shield": (_ATTACKING, {"thresholds": _filled({...: _FINITE})}, _SHIELD_ROW),
+    "shield": (_ATTACKING, {"thresholds": {"Multi-Shield": _FINITE}}, _SHIELD_ROW),
 }
 _MODEL = {"weights": str, "classes": _filled(int), "logits": (NoneType, _filled([_NUMBER]))}
 _MANIFEST = {
@@ -72,7 +81,7 @@ LEDGER = {
     "title": str,
     "settings": {"bounds": _BOUNDS},
     "ids": [str],
-    "cells": _filled([(_ATTACK_CELL, _CLEVER_CELL)]),
+    "cells": lambda cells: _filled([(_ATTACK_CELL, _CLEVER_CELL)])(cells) and _has_every_mode(cells),
 }
 SUMMARY = {"inputs": int, "failed": int, "removed": [str], "failure": _TEXT, "statistics": {...: _NUMBER}}
 NOTE = {"failure": _TEXT, "warnings": [str]}

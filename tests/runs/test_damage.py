@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import pyclever
-from pyclever.runs.ledger import Ledger
 
 TESTS = Path(__file__).parents[1]
 FILES = [("runs/format-1", "run.json"), ("runs/format-1", "summary.json"), ("suites/format-1/out", "suite.json")]
@@ -55,7 +54,7 @@ def test_a_wrong_value_is_named_or_does_no_harm(tmp_path, monkeypatch, sample, n
     for text in damaged_copies(path.read_text()):
         path.write_text(text)
         try:
-            Ledger.read(path.parent) if name == "suite.json" else pyclever.report(path.parent)
+            pyclever.report(path.parent)
         except ValueError as error:
             messages.append(str(error))
     assert len(messages) > 20

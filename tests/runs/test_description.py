@@ -7,6 +7,7 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -29,6 +30,10 @@ def net(seed=0, *more):
 def cap(x, top=1.0):
     """With a top of 0.5 or more it leaves the first input alone, so the first logits do not show it."""
     return x.clamp(max=top)
+
+
+def capped_by(array, x):
+    return cap(x, array.max())
 
 
 def step(model, x, y, eps, share=1.0):
@@ -91,6 +96,7 @@ CHANGES = {  # The command, the arguments for a value of 0.8 or 0.9, and the mes
     "transform method": ("score", lambda v: {"transform": Cap(v).__call__}, "top was 0.8"),
     "transform config": ("score", lambda v: {"transform": configured(v)}, r"config\[top\] was 0.8"),
     "transform array": ("score", lambda v: {"transform": partial(torch.clamp, max=torch.full([4], v))}, "max"),
+    "NumPy array": ("score", lambda v: {"transform": partial(capped_by, np.full((2, 2), v).T)}, "args changed"),
     "library layer": ("score", lambda v: {"model": net(0, nn.Hardtanh(0, v))}, "max_val was 0.8"),
     "hook": ("score", lambda v: {"model": hooked(v)}, "hooks.* was 0.8"),
     "attack partial": ("attack", lambda v: {"attack": ["noise", partial(step, share=v)]}, r"attack\[1\].*share"),

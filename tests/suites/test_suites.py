@@ -352,6 +352,9 @@ def test_the_universal_perturbation_is_fitted_once_apart_and_saved(suite, attack
     cell = suite(text, shard=(1, 2)).cells[0]
     assert np.load(Path("out/cells", cell["folder"], "universal.npy")).ravel() == pytest.approx([-0.1, 0.1])
     assert (cell["attack_success_rate"], attacked) == (1, [1, 2, 2])
+    Path("out/cells", cell["folder"], "universal.npy").write_bytes(b"")
+    with pytest.warns(pyclever.CleverWarning, match="universal.npy is missing or damaged"):
+        suite(text)
     assert suite(text.replace("limit = 4", "limit = 5")).cells[0]["inputs"] == 5
     with pytest.warns(pyclever.CleverWarning, match="on which it is to be judged"):
         assert suite(text + 'data = { source = "data.npz", as_stored = true }').failed == 1
