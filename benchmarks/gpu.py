@@ -36,7 +36,7 @@ IN_HALF = {"engine": "plain", "precision": "float16"}
 HEADERS = {
     "engines": [
         *("network", "rivals", "engine and precision", "a point", "the loop (best chunk)", "against the loop"),
-        *("against the loop in autocast and channels-last", "median error"),
+        *("against the loop in autocast and channels-last", "median error", "the call, and its set-up"),
     ],
     "whole run": ["work", "engine and precision", "time", "card busy"],
     "kernels": ["kernel", "inputs × points × size", "bytes read and written", "of a copy"],
@@ -74,23 +74,25 @@ def against_the_loop(name, ratios, **engine):
         clever(model, x[:2], batches=20, samples=2, **options, **more)
         for more in (engine, {"engine": "plain", "precision": "float32"})
     )
-    inputs = 1 if engine["engine"] != "auto" else 8  # "auto" has trials only in a long run, and they are timed too.
+    # A call traces, lowers and probes the model. That is part of its time, so it is as long as a block of a real run.
+    setup, _ = seconds(partial(clever, model, x[:1], batches=20, samples=1, **options, **engine))
+    inputs = 1 if engine["engine"] != "auto" else 12  # "auto" has trials only in a long run, and they are timed too.
     while True:
         some = x[torch.arange(inputs, device=DEVICE) % len(x)]
         taken, result = seconds(partial(clever, model, some, **options, **engine))
-        if taken >= TIMED_SECONDS:
+        if taken >= (least := min(max(TIMED_SECONDS, 10 * setup), 5 * TIMED_SECONDS)):
             break
-        inputs *= 4
+        inputs = math.ceil(inputs * min(64, 1.3 * least / max(taken - setup, 1e-3)))
     if engine["engine"] == "auto":
         found, exact = result, clever(model, x[:1], engine="plain", precision="float32", **options)
     error = (found.maxima[: len(exact)] / exact.maxima - 1).abs().median()
     cost = taken / (inputs * 3200)
     ratios[name] = loop / cost
     speeds = duration(cost), f"{duration(loop)} ({chunk})", f"**{loop / cost:.1f}×**", f"{half / cost:.1f}×"
-    yield [name, rivals, described(result), *speeds, f"{error:.3%}"]
+    yield [name, rivals, described(result), *speeds, f"{error:.3%}", f"{duration(taken)}, {duration(setup)}"]
     if name == SMALL[-1] and set(SMALL) <= set(ratios):
         mean = statistics.geometric_mean(ratios[one] for one in SMALL)
-        yield ["geometric mean of those four", *[""] * 4, f"**{mean:.1f}×**", "", ""]
+        yield ["geometric mean of those four", *[""] * 4, f"**{mean:.1f}×**", "", "", ""]
 
 
 @contextmanager
@@ -111,15 +113,25 @@ def watching_the_card():
         watcher.join()
 
 
-def whole_run():
+def whole_run(deadline):
     """At the defaults, with the trials. The earlier rows have compiled most of its kernels."""
     model, x = network("ResNet-20")
     x = real.zoo().load_data("cifar10", IMAGES)[0] if real.DATA else x[torch.arange(IMAGES) % len(x)]
+    began, done = time.monotonic(), []
+
+    def advance(inputs):
+        done.append(inputs)
+        if time.monotonic() > deadline:
+            raise TimeoutError
+
     with watching_the_card() as busy:
-        taken, result = seconds(partial(clever, copy.deepcopy(model).to(DEVICE), x))
-    print(result.settings["engine_reason"])
-    share = f"{statistics.mean(busy):.0%}" if busy else "no reading"
-    yield [f"{IMAGES:,} images on ResNet-20", described(result), duration(taken), share]
+        try:
+            result = clever(copy.deepcopy(model).to(DEVICE), x, progress=advance)
+            work, how = f"{IMAGES:,} images on ResNet-20", described(result)
+            print(result.settings["engine_reason"])
+        except TimeoutError:
+            work, how = f"stopped after {sum(done):,.0f} of {IMAGES:,} images on ResNet-20", "unknown"
+    yield [work, how, duration(time.monotonic() - began), f"{statistics.mean(busy):.0%}" if busy else "no reading"]
 
 
 def kernels():
@@ -147,12 +159,12 @@ def main(folder, limit):
     deadline, ratios, rows = time.monotonic() + limit, {}, {name: [] for name in HEADERS}
     card = f"{torch.cuda.get_device_name(DEVICE)}, PyTorch {torch.__version__}. The ten-class networks are {SOURCE}."
     # The table, the work, and the seconds that it is expected to take.
-    plan = [("engines", name, partial(against_the_loop, name, ratios), 30) for name in (*SMALL, "ResNet-18")]
+    networks = (*SMALL, "ResNet-18", "ResNet-50")
+    plan = [("engines", name, partial(against_the_loop, name, ratios), 25) for name in networks]
     plan += [
-        ("kernels", "the kernels", kernels, 15),
-        ("whole run", "the whole run", whole_run, 100),
-        ("engines", "ResNet-50", partial(against_the_loop, "ResNet-50", ratios), 30),
-        ("engines", "ViT-B/16", partial(against_the_loop, "ViT-B/16", ratios, engine="auto"), 55),
+        ("engines", "ViT-B/16", partial(against_the_loop, "ViT-B/16", ratios, engine="auto"), 60),
+        ("kernels", "the kernels", kernels, 10),
+        ("whole run", "the whole run", partial(whole_run, deadline - 10), 30),
         ("engines", "ViT-B/16 in float16", partial(against_the_loop, "ViT-B/16", ratios, **IN_HALF), 20),
     ]
 

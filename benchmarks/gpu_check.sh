@@ -15,9 +15,9 @@ timeout 100 "${python[@]}" -m pip install --quiet --no-index --no-build-isolatio
 "${python[@]}" -m pyclever info | tee "$results/info.txt"
 grep -q '^triton *works' "$results/info.txt"
 
-# The targets come first. They get what the build has left of the first 400 seconds, and save after each one.
+# The targets come first. They get what the build has left of the first 420 seconds, and save after each one.
 failed=0
-left=$((400 - SECONDS))
+left=$((420 - SECONDS))
 timeout $left "${python[0]}" benchmarks/gpu.py "$results" $left >"$results/gpu.txt" 2>&1 || failed=1
 cat "$results/tables.md" || tail -n 40 "$results/gpu.txt"
 

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from pyclever.adapter.model import Model
 
+MOST_GPU_POINTS = 2**15
+
 
 def default_chunk(model: Model) -> int:
     size, elements = model.shape.numel(), 2**19 if model.device.type == "cpu" else 2**23
@@ -21,15 +23,16 @@ def scoring_chunk(model: Model, single: Tensor) -> int:
     before = torch.cuda.memory_allocated(model.device)
     logits = model(leaf)
     kept = max(0, torch.cuda.memory_allocated(model.device) - before) // len(logits)
-    # The backward pass needs about as much again, and the point has a gradient for each of several rivals.
-    return chunk_in_free_memory(model.device, 2 * kept + 8 * leaf[0].nbytes, 2**35)
+    # The backward pass needs about as much again, and the point has a gradient for each of several rivals. The limit
+    # keeps every tensor below 2**31 elements, which some of PyTorch's kernels cannot index.
+    return chunk_in_free_memory(model.device, 2 * kept + 8 * leaf[0].nbytes, 2**34)
 
 
 def chunk_in_free_memory(device: torch.device, bytes_a_point: int, most_bytes: int) -> int:
     """A power of two, so that a small change in the free memory seldom changes the chunk, and so the rounding."""
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     points = min((torch.cuda.mem_get_info(device)[0] + cached) // 3, most_bytes) // bytes_a_point
-    return min(1 << max(points.bit_length() - 1, 0), 2**15)
+    return min(1 << max(points.bit_length() - 1, 0), MOST_GPU_POINTS)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -1,12 +1,12 @@
 """Finding the class scores in whatever a model returns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from pyclever.arguments import one_of, whole_number
@@ -47,6 +47,17 @@ class Output:
             return with_two_classes(found)
         found = torch.cat([1 - found, found], dim=1) if found.shape[1] == 1 else found
         return found.clamp(min=torch.finfo(found.dtype).tiny).log()  # An underflow shows as a zero gradient.
+
+
+class AsLogits(nn.Module):
+    """A model with its reading inside, for where no argument can describe it."""
+
+    def __init__(self, model: Callable[[Tensor], Any], output: Output) -> None:
+        super().__init__()
+        self.model, self.output = model, output
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.output.scores(self.model(x), x)
 
 
 def require_plain_output(output: Output) -> None:

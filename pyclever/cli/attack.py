@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "sparse-frames or file.py:function"
     )
     add("--attack", nargs="+", default=["auto"], help=f"{names}; several give the worst case (default: auto)")
-    add("--target", type=common.target, help="a class index, top2, least_likely or random (default: untargeted)")
+    add("--target", type=common.index_or_name, help="a class index, top2, least_likely or random (default: untargeted)")
     add("--transform", metavar="SPEC", help="file.py:function, a step without gradients before the model")
     names = "blur, crop, rotation, flip, jpeg, bit-depth, smoothing, temporal-median, shuffle or file.py:function"
     add("--defence", nargs="+", metavar=("NAME", "OPTION=X"), help=f"{names}; such as: jpeg quality=50")

@@ -2,8 +2,9 @@
 
 import argparse
 from collections.abc import Callable
-from fractions import Fraction
 from pathlib import Path
+
+from pyclever.arguments import number_in
 
 
 class GateError(Exception):
@@ -11,14 +12,11 @@ class GateError(Exception):
 
 
 def number(text: str) -> float:
-    """A decimal or a fraction, such as 8/255."""
-    try:
-        return float(Fraction(text)) if "/" in text else float(text)
-    except ZeroDivisionError as error:
-        raise ValueError(text) from error
+    """argparse names the type in its messages."""
+    return number_in(text)
 
 
-def target(text: str) -> int | str:
+def index_or_name(text: str) -> int | str:
     return int(text) if text.lstrip("-").isdecimal() else text
 
 
@@ -45,6 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help=".npz, .npy, .csv, a folder of images or videos, torchvision:NAME:ROOT or file.py:function",
     )
+    add("--output", type=index_or_name, metavar="KEY", help="which of the model's results holds the classes, such as 1")
+    add("--output-kind", metavar="KIND", help="logits, probabilities or labels (default: auto)")
     add("--labels", type=Path, metavar="FILE", help="an .npy file of labels, for data in another")
     add("--class-names", type=Path, metavar="FILE", help="the model's classes in order, a name a line")
     add("--as-stored", action="store_true", help="neither rescale nor transpose arrays")

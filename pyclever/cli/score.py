@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the score").add_argument
     add("--norm", help="1, 2 or inf (default: 2)")
     add("--radius", type=radius, help="of the ball, such as 2 or 8/255; auto finds one for each input (default: auto)")
-    add("--target", type=common.target, help="a class index, top2, least_likely or random (default: untargeted)")
+    add("--target", type=common.index_or_name, help="a class index, top2, least_likely or random (default: untargeted)")
     add("--batches", type=int, help="maxima to fit (default: 50)")
     add("--samples", type=int, help="points in a batch (default: 64)")
     add("--no-screen", dest="screen", action="store_false", help="give every rival the full budget")

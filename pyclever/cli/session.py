@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from pyclever.adapter.outputs import Output
 from pyclever.attacks.choice import arguments_for, with_arguments
 from pyclever.cli.common import number
 from pyclever.cli.gates import check_gates, parse_gates
@@ -52,11 +53,12 @@ def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Tas
     data = DataSpec(
         arguments.data, arguments.labels, arguments.class_names, arguments.as_stored, arguments.root, arguments.size
     )
-    pair = load_pair(ModelSpec(arguments.model, arguments.weights, filming=filming), data, device)
+    output = Output.parse("auto" if arguments.output is None else arguments.output, arguments.output_kind or "auto")
+    pair = load_pair(ModelSpec(arguments.model, arguments.weights, filming=filming, output=output), data, device)
     pair.require_pixel_bounds(bounds)
     options = {
         name: value
-        for name in (*flags, "seed", "chunk", "precision")
+        for name in (*flags, "output", "output_kind", "seed", "chunk", "precision")
         if (value := getattr(arguments, name)) is not None
     }
     options["bounds"] = bounds

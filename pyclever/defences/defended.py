@@ -10,7 +10,7 @@ from torch.nn.functional import one_hot
 
 from pyclever.adapter.layouts import agreed_layout
 from pyclever.adapter.model import Model
-from pyclever.adapter.outputs import find_logits, with_two_classes
+from pyclever.adapter.output_probe import class_scores
 from pyclever.adapter.video import VideoModel
 from pyclever.arguments import finite_number, with_options
 from pyclever.defences.catalogue import BuiltIn
@@ -78,9 +78,7 @@ class Defended(nn.Module):
         if (votes := self._votes()) is None:
             return self._bare(self._apply_all(x))
         with torch.no_grad():
-            draws = torch.stack(
-                [with_two_classes(find_logits(self._bare(self._apply_all(x)), len(x))) for _ in range(votes)]
-            )
+            draws = torch.stack([class_scores(self._bare, self._apply_all(x)) for _ in range(votes)])
         shares = one_hot(draws.argmax(2), draws.shape[2]).to(draws).mean(0)
         return shares.log().masked_fill(~draws.amax(2).isfinite().all(0)[:, None], torch.nan)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pyclever.adapter.bpda import bypass
-from pyclever.adapter.state import random_state_kept, seed_generators
+from pyclever.adapter.state import random_state_kept
 from pyclever.errors import name_of
 
 _DRAWS = 24  # A coin is noticed all but once in eight million times.
@@ -29,14 +29,19 @@ class Own(nn.Module):
     def examine(self, x: Tensor) -> None:
         if self._differentiable is not None:
             return
-        with random_state_kept(x.device), torch.inference_mode(False), torch.enable_grad():
-            seed_generators(0, x.device)
+        with random_state_kept(x.device, lambda: self.random), torch.inference_mode(False), torch.enable_grad():
+            weights = torch.Generator().manual_seed(0)
             leaf = x[:1].detach().clone().requires_grad_()
             try:
                 output = self._call(leaf.clone())
-                slope = torch.autograd.grad((output * torch.rand_like(output)).sum(), leaf)[0]
+                weighted = output * torch.rand(output.shape, generator=weights, device="cpu").to(leaf)
+                slope = torch.autograd.grad(weighted.sum(), leaf)[0]
                 self._differentiable = bool(slope.isfinite().all() and slope.any())
-            except (RuntimeError, TypeError):  # It leaves PyTorch. Any other fault shows again without gradients.
+            except (
+                RuntimeError,
+                TypeError,
+                AttributeError,
+            ):  # It leaves PyTorch. Any other fault shows again without gradients.
                 self._differentiable = False
             with torch.no_grad():
                 draws = (torch.as_tensor(self(leaf.detach())) for _ in range(_DRAWS))

@@ -57,10 +57,14 @@ def _norms(model: nn.Module, x: Tensor, **options: Any) -> Tensor:
 
 
 def _seconds_a_point(model: nn.Module, x: Tensor, options: dict) -> float:
-    samples = 1
+    """On a GPU, the call is long enough for its set-up, which is all that the first one does, to be a small part."""
+    samples, least = 1, _SECONDS
     while True:
         began = time.perf_counter()
         clever(model, x, radius=2.0, screen=False, batches=_BATCHES, samples=samples, **options)
-        if (taken := time.perf_counter() - began) >= _SECONDS:
+        taken = time.perf_counter() - began
+        if samples == 1 and x.is_cuda:
+            least = min(max(least, 5 * taken), 3 * _SECONDS)
+        if taken >= least:
             return taken / (len(x) * _BATCHES * samples)
-        samples = int(samples * min(16, max(2, 1.3 * _SECONDS / taken)))
+        samples = int(samples * min(16, max(2, 1.3 * least / taken)))

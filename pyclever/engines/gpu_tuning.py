@@ -3,20 +3,21 @@
 from dataclasses import replace
 from functools import cached_property
 
-from pyclever.adapter.chunks import chunk_in_free_memory
+from pyclever.adapter.chunks import MOST_GPU_POINTS, chunk_in_free_memory
 from pyclever.engines.base import Contest
 from pyclever.engines.precision import CHECKED_POINTS, REDUCED, PrecisionCheck
-from pyclever.engines.select import Variant, Workshop
+from pyclever.engines.select import COMPILED, Variant, Workshop
 from pyclever.engines.tensor_core.engine import TILES
 from pyclever.engines.trials import Choice, Trials
 from pyclever.threat.balls import Balls
 
-_SECONDS_A_KERNEL = 1.0  # To compile one.
+_SECONDS_A_KERNEL, _FEWEST_KERNELS = 1.0, 5  # To compile one, and for a network.
 _MOST_BYTES = 2**33  # For tensor_core. A step then takes far longer than its launches.
-_COMPILED: set[tuple] = set()  # In this process.
 
 
-def chunk_of_tensor_core(workshop: Workshop, variant: Variant) -> int:
+def chunk_of_tensor_core(workshop: Workshop, variant: Variant, asked: int | None) -> int:
+    if asked:
+        return min(asked, MOST_GPU_POINTS)  # More would overflow the kernels' grids.
     program = workshop.program(variant)
     assert program is not None
     return chunk_in_free_memory(workshop.plain.model.device, program.bytes_a_point(), _MOST_BYTES)
@@ -57,6 +58,10 @@ class GpuSearch:
         elif self._chunk is None:
             while trials.attempt(replace(trials.best, chunk=trials.best.chunk // 2)):
                 pass
+        if trials.skipped and len(trials.winners) == 1:
+            self._notes.append(f"the run is too short to pay for timing {', '.join(map(str, trials.skipped))}")
+        elif self._engine == "auto" and len(trials.winners) == 1:
+            self._notes.append("no other engine was both faster and exact enough")
 
     def admits(self, choice: Choice) -> bool:
         """Whether it matches the original, and a precision that the user did not ask for is good enough."""
@@ -64,7 +69,12 @@ class GpuSearch:
         if engine is None or variant.precision not in self._reduced:
             return engine is not None
         if variant not in self._verdicts:
-            self._verdicts[variant] = self._check.verdict(engine, choice.chunk)
+            check = self._check
+            try:
+                self._verdicts[variant] = check.verdict(engine, choice.chunk)
+            except Exception as error:  # The original has just run on the same points.
+                self._workshop.refuse(variant, error)
+                return False
         return self._verdicts[variant][0]
 
     def notes(self, choice: Choice) -> list[str]:
@@ -88,16 +98,17 @@ class GpuSearch:
         return admitted
 
     def _try_tensor_core(self, trials: Trials, variant: Variant) -> None:
-        program = self._workshop.program(variant) if trials.affords(CHECKED_POINTS) else None
-        if variant in self._workshop.refusals:
+        workshop, chunk = self._workshop, self._chunk
+        # Lowering takes time too, so it begins only if the least that may follow can be afforded.
+        affordable = trials.affords(CHECKED_POINTS, 0 if COMPILED else _SECONDS_A_KERNEL * _FEWEST_KERNELS)
+        if affordable and workshop.program(variant) is None:
             return
-        kernels = {(kernel, variant.tiles) for kernel in program.variants()} if program else set()
-        chunk = self._chunk or (chunk_of_tensor_core(self._workshop, variant) if program else 0)
-        if not program or not trials.affords(6 * chunk + CHECKED_POINTS, _SECONDS_A_KERNEL * len(kernels - _COMPILED)):
+        if affordable:
+            chunk, new = chunk_of_tensor_core(workshop, variant, chunk), workshop.kernels(variant) - COMPILED
+            affordable = trials.affords(6 * chunk + CHECKED_POINTS, _SECONDS_A_KERNEL * len(new))
+        if not affordable or chunk is None:
             self._notes += [f"not {variant}: the run is too short to pay for compiling it"] * (variant.tiles is None)
             return
-        self._workshop.engine(variant)
-        _COMPILED.update(kernels)
         # Its time was granted above, however long the compiler has taken since.
         if (won := trials.timed(Choice(variant, chunk))) and self.admits(won[0]):
             trials.accept(*won)

@@ -11,6 +11,7 @@ from pyclever.adapter.model import Model
 from pyclever.backends.base import Backend
 from pyclever.engines.autograd import Autograd
 from pyclever.engines.base import Contest, Engine, Job
+from pyclever.engines.tensor_core.engine import TensorCore
 from pyclever.threat.balls import Balls
 
 # A chunk takes this many points of each input and then as many inputs as fit, which share the draw.
@@ -35,7 +36,8 @@ class Loop(Chunked):
         Batches count from the stream's first point, and hold 0 where `points` does not reach. `advance` is told how
         many points each chunk held.
         """
-        together = max(1, min(len(balls), self.chunk // min(len(points), _SHARED_POINTS)))
+        fewest = _SHARED_POINTS if isinstance(self.engine, TensorCore) else 1  # It keeps much for each input.
+        together = max(1, min(len(balls), self.chunk // max(fewest, min(len(points), _SHARED_POINTS))))
         count = min(len(points), self.chunk // together)
         found = []
         for inputs in (slice(first, first + together) for first in range(0, len(balls), together)):

@@ -31,6 +31,7 @@ ENGINES = ("plain", "lanes", "folded", "stacked", "compiled", "cuda_graph", "fus
 _PROBE_POINTS = 3
 # The second step of a CUDA graph is the first that replays. Half precision flips a ReLU at more of the points.
 _PROBES = {"cuda_graph": (2 * _PROBE_POINTS, _PROBE_POINTS), "tensor_core": (15, 15)}  # (points, chunk)
+COMPILED: set[tuple] = set()  # The kernels that this process has.
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ class Variant:
 class Workshop:
     """The engines for one call. They hold copies of the weights, so none outlives it."""
 
-    def __init__(self, plain: Loop, balls: Balls, contest: Contest) -> None:
+    def __init__(self, plain: Loop, balls: Balls, contest: Contest, points: int) -> None:
+        """For a call of so many points in all, of which the balls and the contest are typical."""
+        self._largest = min(plain.chunk, points)
         self.plain, last = plain, contest.rivals.shape[1] - 1
         self._balls, self._contest = balls[:1], Contest(contest.predicted[:1], contest.rivals[:1, :: max(1, last)])
         self._inputs = balls.centers
@@ -65,6 +68,7 @@ class Workshop:
         if variant not in self._built and variant not in self.refusals:
             try:
                 self._built[variant] = self._checked(variant)
+                COMPILED.update(self.kernels(variant))
             except UnsupportedError as error:
                 self.refusals[variant] = str(error)
         return self._built.get(variant)
@@ -81,6 +85,16 @@ class Workshop:
             except Exception as error:  # The original has just run, so whatever this is, the rewrite caused it.
                 self.refusals[variant] = f"the rewrite failed ({first_line(error)})"
         return self._programs.get(dtype)
+
+    def kernels(self, variant: Variant) -> set[tuple]:
+        """What Triton must compile for it."""
+        program = self.program(variant) if variant.name == "tensor_core" else None
+        return {(kernel, variant.tiles) for kernel in program.variants()} if program else set()
+
+    def refuse(self, variant: Variant, error: Exception) -> None:
+        """For an engine that passed the probe, and then failed on a full chunk."""
+        self._built.pop(variant, None)
+        self.refusals[variant] = f"it failed in a trial ({first_line(error)})"
 
     def notes(self) -> list[str]:
         """Why engines were passed over, and why a graph ran eagerly."""
@@ -169,7 +183,8 @@ class Workshop:
         if model.autocast not in self._graphs:
             try:
                 self._require_unchanging()
-                self._graphs[model.autocast] = fold_affine(capture(model, self._balls.centers.view(model.shape)))
+                single = self._balls.centers.view(model.shape)
+                self._graphs[model.autocast] = fold_affine(capture(model, single, self._largest))
             except UnsupportedError as error:
                 self._graphs[model.autocast] = str(error)
         if isinstance(graph := self._graphs[model.autocast], str):

@@ -29,9 +29,10 @@ class Trials:
         self, workshop: Workshop, balls: Balls, contest: Contest, first: Choice, *, points: int, budget: float
     ) -> None:
         self._workshop, self._sample, self._allowance = workshop, (balls[:1], contest[:1]), budget * points
-        began = time.perf_counter()
         self.winners, self.seconds = [first], seconds_a_point(first.loop(workshop), *self._sample)
-        self._deadline = began + self._allowance * self.seconds
+        # The first pass is left out: it allocates and chooses algorithms, which the run would have had to do.
+        self._deadline = time.perf_counter() + (self._allowance - first.chunk) * self.seconds
+        self.skipped: list[Variant] = []  # For lack of time.
 
     @property
     def best(self) -> Choice:
@@ -43,14 +44,22 @@ class Trials:
 
     def faster(self, choice: Choice) -> tuple[Choice, float] | None:
         """As ``timed``, if the time allows. A trial runs two chunks, and may be three times as slow as the best."""
-        return self.timed(choice) if choice.chunk > 0 and self.affords(6 * choice.chunk) else None
+        if self.affords(6 * choice.chunk):
+            return self.timed(choice) if choice.chunk else None
+        self.skipped += [choice.variant] * (choice.variant != self.best.variant)
+        return None
 
     def timed(self, choice: Choice) -> tuple[Choice, float] | None:
         """If the choice works and wins: itself, with a smaller chunk if memory ran out, and its time for a point."""
         if not self._workshop.engine(choice.variant):
             return None
         loop = choice.loop(self._workshop)
-        seconds = seconds_a_point(loop, *self._sample)
+        try:
+            seconds = seconds_a_point(loop, *self._sample)
+        except Exception as error:  # The first choice has just run, and can finish the call.
+            if choice.variant != self.best.variant:
+                self._workshop.refuse(choice.variant, error)
+            return None
         return (replace(choice, chunk=loop.chunk), seconds) if seconds < _GAIN * self.seconds else None
 
     def accept(self, choice: Choice, seconds: float) -> None:

@@ -14,6 +14,7 @@ from pyclever.engines.loop import Loop
 from pyclever.engines.run_tuning import CURRENT_RUN
 from pyclever.engines.select import Variant, Workshop
 from pyclever.engines.trials import Choice, Trials
+from pyclever.graph.symbols import OF_THE_BATCH
 from pyclever.threat.balls import Balls
 
 # Below so many chunks, the budget does not cover the first timing and one trial. It is a share of the expected time.
@@ -40,6 +41,8 @@ def choose(workshop: Workshop, balls: Balls, contest: Contest, request: Request)
     """The choice for a call of which the balls and the contest are typical, and notes on how it was made."""
     on_gpu = workshop.plain.model.device.type == "cuda" and workshop.plain.backend.NAME == "triton"
     if request.engine != "auto":
+        if request.engine == "tensor_core" and request.precision in ("tf32", "bfloat16"):
+            raise ValueError(f"engine='tensor_core' computes in float16 or float32, and not in {request.precision}")
         halves = request.engine == "tensor_core" and request.precision != "float32"
         variants = [Variant(request.engine, "float16" if halves else None)]
     elif on_gpu or workshop.plain.backend.NAME == "reference":
@@ -47,9 +50,14 @@ def choose(workshop: Workshop, balls: Balls, contest: Contest, request: Request)
     else:
         variants = _on_a_cpu(workshop, min(request.chunk or 2**62, request.inputs * request.points))
     variant = next(filter(workshop.engine, variants), None)
+    if variant is None and request.engine == "folded" and workshop.refusals[variants[0]].endswith(OF_THE_BATCH):
+        variant = Variant("plain")  # Programs may name it for such a model. The notes say what ran.
     if variant is None:
         raise ValueError(f"engine={request.engine!r} cannot run this model: {workshop.refusals[variants[0]]}")
-    first = Choice(variant, request.chunk or _first_chunk(workshop, variant))
+    if on_gpu and variant.name == "tensor_core":
+        first = Choice(variant, chunk_of_tensor_core(workshop, variant, request.chunk))
+    else:
+        first = Choice(variant, request.chunk or _first_chunk(workshop, variant))
     if workshop.plain.model.random:
         return first, workshop.notes()
     if on_gpu:
@@ -60,7 +68,7 @@ def choose(workshop: Workshop, balls: Balls, contest: Contest, request: Request)
         key = _signature(workshop.plain), variant, request, contest.rivals.shape[1]
         if key not in _CHOICES:
             trials = Trials(workshop, balls, contest, first, points=points, budget=_BUDGET)
-            _search(workshop, trials, variants[variants.index(variant) + 1 :])
+            _search(workshop, trials, variants[variants.index(variant) + 1 :] if variant in variants else [])
             _CHOICES[key] = trials.winners
         choice = _CHOICES[key][-1] if workshop.engine(_CHOICES[key][-1].variant) else first
     return choice, workshop.notes()
@@ -75,7 +83,7 @@ def _on_a_cpu(workshop: Workshop, rows: int) -> list[Variant]:
 
 def _first_chunk(workshop: Workshop, variant: Variant) -> int:
     if workshop.plain.model.device.type == "cuda":
-        return chunk_of_tensor_core(workshop, variant) if variant.name == "tensor_core" else workshop.plain.chunk
+        return workshop.plain.chunk
     chunk = min(default_chunk(workshop.plain.model), workshop.plain.chunk)
     if variant.name != "lanes":
         return chunk

@@ -15,12 +15,12 @@ from pyclever.graph.symbols import batch_size
 from pyclever.graph.tracing import Call, Traced, trace
 
 
-def capture(model: Model, single: Tensor) -> Graph:
-    """The graph for any size of batch, traced at one input, without the model's transform.
+def capture(model: Model, single: Tensor, largest: int = 0) -> Graph:
+    """The graph for batches of up to `largest` rows, traced at one input, without the model's transform.
 
     A call without a rule becomes an opaque node. Raises UnsupportedError if the model cannot be traced.
     """
-    recording = trace(replace(model, transform=None), single)
+    recording = trace(replace(model, transform=None), single, largest)
     blanks = [_blank(shapes, *kind) for shapes, kind in zip(recording.shapes, recording.types, strict=True)]
     values = {Traced(0): blanks[0]}
     nodes = [blanks[0]]

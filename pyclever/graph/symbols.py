@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyclever.adapter.nesting import leaves
 from pyclever.errors import UnsupportedError
 
 TRACED_ROWS = (2, 3)  # Not 1, at which squeeze() and broadcasting hide the batch's axis.
+OF_THE_BATCH = "depends on the size of the batch"  # How every refusal for that reason ends.
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,24 @@ def generalised(small: Any, large: Any) -> Any:
             return {key: generalised(small[key], large[key]) for key in small}
         if isinstance(small, tuple | list) and len(small) == len(large):
             return (list if isinstance(small, list) else tuple)(map(generalised, small, large))
-        if repr(small) == repr(large) if isinstance(small, float) else (small == large) is True:  # NaN is itself.
+        if _equal(small, large):
             return small
         if isinstance(small, int) and (size := batch_size(small, large)):
             return size
-    raise UnsupportedError("what it computes depends on the size of the batch")
+    raise UnsupportedError(f"what it computes {OF_THE_BATCH}")
+
+
+def agrees(symbolic: Any, recorded: Any, rows: int) -> bool:
+    """Whether nested arguments with symbols give those of a pass with so many rows."""
+    mine, theirs = (list(leaves(tree)) for tree in (symbolic, recorded))
+    given = (one.at(rows) if isinstance(one, BatchSize | BatchConstant) else one for one in mine)
+    return len(mine) == len(theirs) and all(map(_equal, given, theirs))
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not type(b):
+        return a is b
+    return _same(a, b) if isinstance(a, Tensor) else (a == b) is True or (a != a and b != b)
 
 
 def batch_size(small: int, large: int) -> BatchSize | None:
@@ -69,7 +84,7 @@ def _constant(small: Tensor, large: Tensor) -> Tensor | BatchConstant:
             constant = BatchConstant(first, second - first if counts else None, axis)
             if all(map(_same, map(constant.at, TRACED_ROWS), (small, large))):
                 return constant
-    raise UnsupportedError("one of its constants differs from one pass to the next")
+    raise UnsupportedError(f"one of its constants {OF_THE_BATCH}")
 
 
 def _same(a: Tensor, b: Tensor) -> bool:

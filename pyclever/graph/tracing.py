@@ -13,12 +13,13 @@ from pyclever.adapter.model import Model
 from pyclever.adapter.nesting import leaves, swap
 from pyclever.adapter.state import has_hooks
 from pyclever.errors import UnsupportedError
-from pyclever.graph.symbols import TRACED_ROWS, BatchConstant, BatchSize, generalised
+from pyclever.graph.symbols import OF_THE_BATCH, TRACED_ROWS, BatchConstant, BatchSize, agrees, generalised
 
 # These read a tensor's description and not its values.
 _SIZES = {"size", "shape", "numel", "nelement", "len"}
 _DESCRIPTIONS = {*_SIZES, "dim", "ndim", "dtype", "device", "layout", "requires_grad", "is_contiguous"}
 _DESCRIPTIONS |= {"is_floating_point", "is_cuda", "is_nested", "is_quantized", "is_sparse"}
+_DIVISIONS = {"unbind", "iter", "split", "chunk"}
 _CONVERSIONS = {"to", "float", "type", "type_as"}
 # The shapes of their results depend on their operands' values.
 _SELECTIONS = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount", "one_hot"}
@@ -71,6 +72,7 @@ class Trace:
     logits: Traced
     shapes: list[tuple[torch.Size, ...]]  # Of each Traced, at each of TRACED_ROWS.
     types: list[tuple[torch.dtype, torch.device]]
+    sees_sizes: bool  # It reads a size, or takes a tensor apart into as many results as fit.
 
 
 def require_ordinary_module(model: Model) -> None:
@@ -85,18 +87,34 @@ def require_ordinary_module(model: Model) -> None:
         raise UnsupportedError("the model has hooks")
 
 
-def trace(model: Model, single: Tensor) -> Trace:
-    """Run the model on copies of one input. Raises UnsupportedError if replaying the calls might not reproduce it."""
+def trace(model: Model, single: Tensor, largest: int) -> Trace:
+    """Run the model on copies of one input. Raises UnsupportedError if replaying the calls might not reproduce it.
+
+    A model that looks at sizes may act otherwise on a large batch, so it is also run on the `largest` that it will get.
+    """
     require_ordinary_module(model)
-    small, large = (_recorded(model, model.take(single.expand(rows, *model.shape))) for rows in TRACED_ROWS)
-    outlines = ([(call.function, call.results) for call in one.calls] for one in (small, large))
-    if next(outlines) != next(outlines) or small.logits != large.logits:
-        raise UnsupportedError("its path depends on the size of the batch")
+
+    def at(rows: int) -> Trace:
+        return _recorded(model, model.take(single.expand(rows, *model.shape)))
+
+    small, large = map(at, TRACED_ROWS)
+    _require_the_same_path(small, large)
     calls = [
         replace(call, args=generalised(call.args, other.args), kwargs=generalised(call.kwargs, other.kwargs))
         for call, other in zip(small.calls, large.calls, strict=True)
     ]
+    if small.sees_sizes and largest > TRACED_ROWS[-1]:
+        _require_the_same_path(small, full := at(largest))
+        pairs = zip(calls, full.calls, strict=True)
+        if not all(agrees((one.args, one.kwargs), (other.args, other.kwargs), largest) for one, other in pairs):
+            raise UnsupportedError(f"what it computes {OF_THE_BATCH}")
     return replace(small, calls=calls, shapes=[a + b for a, b in zip(small.shapes, large.shapes, strict=True)])
+
+
+def _require_the_same_path(a: Trace, b: Trace) -> None:
+    first, second = ([one.logits, *((call.function, call.results) for call in one.calls)] for one in (a, b))
+    if first != second:
+        raise UnsupportedError(f"its path {OF_THE_BATCH}")
 
 
 def _recorded(model: Model, x: Tensor) -> Trace:
@@ -111,7 +129,7 @@ def _recorded(model: Model, x: Tensor) -> Trace:
         recorder.refuse("it changes a constant in place after using it")
     if recorder.irregularity or logits not in recorder.known:
         raise UnsupportedError(recorder.irregularity or "the model computes its logits outside PyTorch's functions")
-    return Trace(recorder.calls, recorder.known[logits], recorder.shapes, recorder.types)
+    return Trace(recorder.calls, recorder.known[logits], recorder.shapes, recorder.types, recorder.sees_sizes)
 
 
 class _Recorder(TorchFunctionMode):
@@ -122,6 +140,7 @@ class _Recorder(TorchFunctionMode):
         self.types: list[tuple[torch.dtype, torch.device]] = []
         self.constants: list[tuple[Tensor, int]] = []  # With their versions when they were used.
         self.irregularity: str | None = None
+        self.sees_sizes = False
         self.known = WeakIdKeyDictionary()  # Activations are freed as in any other pass.
         self._stale: set[Traced] = set()
         self._selected: set[Traced] = set()  # Those whose shapes may depend on the data.
@@ -133,6 +152,7 @@ class _Recorder(TorchFunctionMode):
         name, tensors = spelling.strip("_"), _tensors((args, kwargs))
         operands = [tensor for tensor in tensors if tensor in self.known]
         selected = any(self.known[tensor] in self._selected for tensor in operands)
+        self.sees_sizes |= bool(operands) and name in (*_SIZES, *_DIVISIONS)
         if name in _DESCRIPTIONS:
             if selected and name in _SIZES:
                 self.refuse("it reads a shape that depends on its activations, so its path can depend on their values")
@@ -152,7 +172,7 @@ class _Recorder(TorchFunctionMode):
         several = not isinstance(result, Tensor)
         if not torch.is_grad_enabled():
             self.refuse("it has a backward pass of its own, or a part without gradients")
-        if not _tensors(result) or (selected and several and name in ("unbind", "iter", "split", "chunk")):
+        if not _tensors(result) or (selected and several and name in _DIVISIONS):
             self.refuse(f"it calls {name} on its activations, so its path can depend on their values")
         self.read(*operands)
         changed = [tensor for tensor, version in zip(operands, versions, strict=True) if tensor._version != version]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyclever.adapter.outputs import find_logits, with_two_classes
+from pyclever.adapter.outputs import Output, find_logits, select, with_two_classes
 from pyclever.adapter.state import borrowed, watching_modules
 from pyclever.adapter.video import Size
 
@@ -23,6 +23,7 @@ class LoadedModel:
     crop: Size | None = None
     filming: Mapping[str, Any] = field(default_factory=dict)  # The user's options for a VideoModel.
     size: Size | None = None  # That the user wants frames to have.
+    output: Output = field(default_factory=Output)
 
     def count_classes(self, single: Callable[[], Tensor]) -> int | None:
         return None if (logits := self.logits_at(single)) is None else len(logits)
@@ -34,7 +35,8 @@ class LoadedModel:
         with borrowed(module) if module is not None else nullcontext(), watching_modules(module), torch.no_grad():
             try:
                 pair = torch.stack([single()] * 2)
-                return with_two_classes(find_logits(self.model(pair if like is None else pair.to(like)), 2))[0]
+                result = select(self.model(pair if like is None else pair.to(like)), self.output.key)
+                return None if self.output.kind == "labels" else with_two_classes(find_logits(result, 2))[0]
             except Exception:
                 return None
 

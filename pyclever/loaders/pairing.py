@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pyclever.adapter.outputs import Output
 from pyclever.arguments import height_and_width
 from pyclever.loaders.code import called, is_function
 from pyclever.loaders.data import load_data
@@ -30,6 +31,7 @@ class ModelSpec:
     weights: Path | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # For the user's function.
     filming: Mapping[str, Any] = field(default_factory=dict)
+    output: Output = field(default_factory=Output)
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def load_pair(model: ModelSpec, data: DataSpec, device: torch.device) -> Pair:
         loaded.model.to(device)
     if data.class_names:
         loaded = replace(loaded, class_names=tuple(names()[0]))
-    loaded = replace(loaded, filming=model.filming)
+    loaded = replace(loaded, filming=model.filming, output=model.output)
     inputs = data.read(loaded)
     sources = {"model": model.spec, **({"weights": str(model.weights)} if model.weights else {})}
     return Pair(

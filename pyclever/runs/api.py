@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from pyclever.adapter.outputs import Output
 from pyclever.arguments import flag, one_of, whole_number
 from pyclever.defences.defended import Defended
 from pyclever.errors import name_of
@@ -64,7 +65,9 @@ def run(
     kind = _TASKS[one_of("command", command, _TASKS)]
     task = kind(model, options)
     bare = model._bare if isinstance(model, Defended) else model.classifier if isinstance(model, Shield) else model
-    inputs = load_data(data, LoadedModel(bare))
+    inputs = load_data(
+        data, LoadedModel(bare, output=Output.parse(task.settings["output"], task.settings["output_kind"]))
+    )
     if inputs.viewer is not None:
         if inputs.viewer is not bare and bare is not model:
             raise TypeError("for these videos, put a pyclever.VideoModel behind the defence, in place of the network")

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pyclever.adapter.keys import raw_bytes
+from pyclever.adapter.outputs import Output
 from pyclever.adapter.session import adapted
 from pyclever.adapter.state import watching_modules
 from pyclever.runs.description import Description
@@ -39,14 +40,16 @@ class OtherRunError(ValueError):
         self.difference = difference
 
 
-def portrait(model: Callable[[Tensor], Any], single: Tensor, settings: Mapping[str, Any]) -> dict[str, Any]:
+def portrait(
+    model: Callable[[Tensor], Any], single: Tensor, settings: Mapping[str, Any], output: Output
+) -> dict[str, Any]:
     """A hash of the weights, and the first logits at one input, which also show a change of code."""
     x = single[None]
     box = Bounds.parse(settings["bounds"], x.shape[1:])
     box.require_inside(x)
     module = model if isinstance(model, nn.Module) else None
     with (
-        adapted(model, x, box.sides, settings["precision"], settings["seed"], gradients=False) as net,
+        adapted(model, x, box.sides, settings["precision"], settings["seed"], gradients=False, output=output) as net,
         watching_modules(net.function if isinstance(net.function, nn.Module) else None) as hidden,
         torch.no_grad(),
     ):

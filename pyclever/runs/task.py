@@ -14,6 +14,7 @@ from pyclever.columns import Columns
 from pyclever.errors import name_of
 from pyclever.loaders.inputs import Inputs
 from pyclever.runs.files import Row
+from pyclever.scoring.radius import parse_radius
 from pyclever.threat.flows import parse_threat
 
 # These change a result by rounding at most, so a run may go on with others.
@@ -114,6 +115,6 @@ def _plain(name: str, value: Any) -> Any:
         return [name_of(one) for one in (value if several else [value])]
     if name == "target" and several:
         raise ValueError("a run takes one target or a rule for all its inputs, and not a list")
-    if name == "radius" and value is None:
-        return "auto"
+    if name == "radius" and (value is None or isinstance(value, str)):
+        return parse_radius(value)
     return [_plain("", one) for one in value] if several else name_of(value) if callable(value) else value

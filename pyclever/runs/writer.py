@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from pyclever.adapter.layouts import as_frames
+from pyclever.adapter.outputs import Output
 from pyclever.engines.precision import REDUCED
 from pyclever.engines.run_tuning import tuning_as_one
 from pyclever.errors import naming_inputs
@@ -64,7 +65,11 @@ class Writer:
         self._first, self._description = first, Description(task.objects(), first_rank=rank_and_ranks()[0] == 0)
         single, began = first.x.to(plan.device), time.perf_counter()
         with naming_inputs([inputs.ids[first.index]]):
-            models = {name: portrait(model, single, task.settings) for name, model in task.subjects().items()}
+            asked = Output.parse(task.settings["output"], task.settings["output_kind"])  # Of the first subject alone.
+            models = {
+                name: portrait(model, single, task.settings, Output() if place else asked)
+                for place, (name, model) in enumerate(task.subjects().items())
+            }
         self._first_block = min(task.first_block(time.perf_counter() - began), self.most)
         self._description.mark_state(measuring=False)
         preprocessing = plan.sources.get("preprocessing", "none")

@@ -118,7 +118,7 @@ def _tuned(pilot: Field, rivals: Tensor, options: Options, inputs: int) -> tuple
     spread = torch.linspace(0, 1, count, device="cpu")
     typical = torch.stack([one.nonzero()[(spread * (one.sum() - 1)).round().long(), 0] for one in own])
     sample = pilot.part(torch.arange(len(own), device=rivals.device), typical.to(rivals.device))
-    workshop = Workshop(pilot.loop, *sample)
     request = Request(options.engine, options.precision, options.chunk, inputs, options.batches * options.samples)
+    workshop = Workshop(pilot.loop, *sample, request.inputs * request.points)
     choice, notes = choose(workshop, *sample, request)
     return choice, choice.loop(workshop), notes

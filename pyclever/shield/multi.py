@@ -4,7 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyclever.adapter.outputs import find_logits, with_two_classes
+from pyclever.adapter.output_probe import class_scores
 from pyclever.scoring.result import CleverResult
 from pyclever.shield.base import Shield
 from pyclever.shield.scores import shield_scores
@@ -41,9 +41,7 @@ class MultiShield(Shield):
         self.aligner = aligner
 
     def _outputs(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        # Each gets a copy, in case it normalises in place.
-        logits = with_two_classes(find_logits(self.classifier(x.clone()), len(x)))
-        similarities = with_two_classes(find_logits(self.aligner(x.clone()), len(x)))
+        logits, similarities = class_scores(self.classifier, x), class_scores(self.aligner, x)
         if logits.shape != similarities.shape:
             raise ValueError(
                 f"the classifier has {logits.shape[1]} classes but the aligner has {similarities.shape[1]}: give one "

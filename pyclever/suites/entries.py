@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from pyclever.adapter.outputs import Output
 from pyclever.adapter.video import VideoModel
-from pyclever.arguments import budget, checked_options, flag, height_and_width, one_of, whole_number
+from pyclever.arguments import budget, checked_options, count, flag, height_and_width, one_of, whole_number
 from pyclever.attacks.catalogue import ATTACKS
 from pyclever.attacks.choice import EFFORT, Attack, arguments_for, with_arguments
 from pyclever.attacks.choice import OPTIONS as ATTACK_OPTIONS
@@ -72,14 +72,15 @@ def data_of(table: Table, more: Sequence[str] = ()) -> DataSpec:
 
 def model_of(table: Table) -> ModelEntry:
     with table.blamed():
-        table.allow(("name", "model", "weights", "options", *FILMING))
+        table.allow(("name", "model", "weights", "options", "output", "output_kind", *FILMING))
         spec, filming = table.spec("model"), {key: table.values[key] for key in FILMING if key in table.values}
         if not (is_function(spec) or spec.partition(":")[0] in LIBRARIES or Path(spec).is_file()):
             raise ValueError(
                 f"model is {spec!r}: write file.py:function, timm:NAME, hf:NAME, or a .pt2 file that exists"
             )
         VideoModel(nn.Identity(), crop=1, **filming)
-        found = ModelSpec(spec, table.path("weights"), _factory_options(table, spec), filming)
+        output = Output.parse(table.values.get("output", "auto"), table.values.get("output_kind", "auto"))
+        found = ModelSpec(spec, table.path("weights"), _factory_options(table, spec), filming, output)
         return ModelEntry(table.text("name", table.text("model")), found, without_new_defaults(table.values))
 
 
@@ -124,7 +125,7 @@ def checked_arguments(table: Table) -> dict[str, Any]:
         "norm": lambda _, value: parse_threat(value),
         "eps": budget,
         "target": _target,
-        **dict.fromkeys(EFFORT, partial(whole_number, least=1)),
+        **dict.fromkeys(EFFORT, count),
     }
     return {key: check(key, table.values[key]) for key, check in checks.items() if key in table.values}
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from pyclever.adapter.session import PRECISIONS
-from pyclever.arguments import budget, flag, one_of, positive_number, whole_number
+from pyclever.arguments import budget, count, flag, one_of, positive_number, whole_number
 from pyclever.fit.result import FEWEST_MAXIMA
 from pyclever.loaders.pairing import DataSpec
 from pyclever.runs.distortion import METRICS
@@ -111,7 +111,7 @@ def _clever(top: Table, attacks: Sequence[AttackEntry]) -> dict[str, Any] | None
         table.allow(("batches", "samples", "radius"))
         found = dict(table.values)
         for key, least in (("batches", FEWEST_MAXIMA), ("samples", 1)):
-            whole_number(key, found.get(key, least), least=least)
+            count(key, found.get(key, least), least=least)
         if found.get("radius", "auto") != "auto":
             found["radius"] = positive_number("radius", budget("radius", found["radius"]))
             if len({one.arguments["norm"] for one in attacks} - {FLOW}) > 1:
@@ -120,6 +120,6 @@ def _clever(top: Table, attacks: Sequence[AttackEntry]) -> dict[str, Any] | None
 
 
 def _require_distinct(kind: str, keys: Sequence[tuple]) -> None:
-    (name, *_), count = Counter(keys).most_common(1)[0]
-    if count > 1:
-        raise ValueError(f"{count} of the [[{kind}]] are called {name!r}: give each a name of its own")
+    (name, *_), times = Counter(keys).most_common(1)[0]
+    if times > 1:
+        raise ValueError(f"{times} of the [[{kind}]] are called {name!r}: give each a name of its own")

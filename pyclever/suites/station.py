@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyclever.adapter.outputs import AsLogits, Output
 from pyclever.attacks.choice import Attack
 from pyclever.defences.defended import Defended
 from pyclever.loaders.inputs import Inputs, Item
@@ -37,11 +38,12 @@ class Station:
         self._made: dict[int, Any] = {}  # By the id of an entry.
 
     def task(self, cell: Cell) -> Task:
-        suite = self._suite
+        suite, output = self._suite, self._pair.loaded.output
+        common = {**suite.common, "output": output.key, "output_kind": output.kind}
         if cell.attack is None:
-            return Scoring(self._pair.model, {**suite.common, **(suite.clever or {}), "norm": cell.names["norm"]})
+            return Scoring(self._pair.model, {**common, **(suite.clever or {}), "norm": cell.names["norm"]})
         options = {
-            **suite.common,
+            **common,
             **cell.attack.arguments,
             "eight_bit": suite.eight_bit,
             "adaptive": cell.mode != BLIND,
@@ -65,14 +67,15 @@ class Station:
             return Attack(entry.attack, **entry.options)
         if id(entry) not in self._made:
             self._made[id(entry)] = (
-                Attack(
-                    "transfer",
-                    surrogate=load_pair(entry.options["surrogate"].spec, self._suite.data, self._device).model,
-                )
+                Attack("transfer", surrogate=self._surrogate(entry.options["surrogate"]))
                 if entry.attack == "transfer"
                 else Attack("universal", data=self._fitting_data(entry))
             )
         return self._made[id(entry)]
+
+    def _surrogate(self, entry: ModelEntry) -> Any:
+        model = load_pair(entry.spec, self._suite.data, self._device).model
+        return model if entry.spec.output == Output() else AsLogits(model, entry.spec.output)
 
     def _fitting_data(self, entry: AttackEntry) -> tuple[Tensor, list[int | None]]:
         """Its own data, spread evenly; or the inputs that a growing subset would take last."""

@@ -27,7 +27,7 @@ pytestmark = [
 @pytest.fixture
 def device(monkeypatch):
     monkeypatch.setattr(tuning, "_CHOICES", {})
-    monkeypatch.setattr(gpu_tuning, "_COMPILED", set())
+    gpu_tuning.COMPILED.clear()
     with simulated_cuda() as simulated:
         quick(linear().cuda(), torch.rand(1, 12))  # The kernels are checked on their first use.
         yield simulated
@@ -178,6 +178,13 @@ def test_a_fast_engine_that_is_wrong_on_the_device_is_not_taken(device, stopwatc
     assert "not tensor_core: its gradient norms differ" in settings["engine_reason"]
 
 
+def test_an_engine_that_fails_on_a_full_chunk_leaves_the_run_to_the_others(device, stopwatch):
+    stopwatch(lambda engine: 1 / 0 if isinstance(engine, TensorCore) else 1000)
+    settings = quick(mlp().cuda(), torch.rand(1, 12), target="top2").settings
+    assert settings["engine"] == "plain"
+    assert "not tensor_core: it failed in a trial (ZeroDivisionError" in settings["engine_reason"]
+
+
 def test_half_precision_is_taken_where_seeds_differ_far_more_and_only_then(device, stopwatch):
     model, x = mlp(nn.Tanh), torch.rand(2, 12)
     expected = quick(model, x)
@@ -200,16 +207,17 @@ def test_float32_stays_exact(device, stopwatch):
 
 
 def test_tf32_is_on_for_the_points_and_off_for_the_inputs(device, stopwatch):
-    model, x, seen = mlp(nn.Tanh).cuda(), torch.rand(1, 12), set()
+    model, x, seen, last = mlp(nn.Tanh).cuda(), torch.rand(1, 12), set(), []
 
     def function(z):
-        seen.add((len(z), torch.backends.cuda.matmul.fp32_precision))
+        last[:] = [(len(z), torch.backends.cuda.matmul.fp32_precision)]
+        seen.update(last)
         return model(z)
 
     stopwatch(lambda engine: 100 if engine.model.tf32 else 1000)
     assert quick(function, x.cuda(), target="top2").settings["precision"] == "tf32"
     assert {kind for rows, kind in seen if rows == 40} == {"tf32"}
-    assert {kind for rows, kind in seen if rows == 1} == {"ieee"}
+    assert last == [(1, "ieee")]  # The original, in the spot check.
 
 
 def test_an_input_that_overflows_in_half_precision_is_redone(device, stopwatch):

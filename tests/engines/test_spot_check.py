@@ -85,3 +85,22 @@ def test_no_convolution_reads_one_channel_in_channels_last(monkeypatch, before):
     result = quick(model, x)
     assert (result.settings["engine"], set(strides)) == ("folded", {(9, 9, 3, 1)})
     assert_close(result.maxima, quick(model, x, engine="plain").maxima)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda net, z: torch.cat([net(part) for part in z.split(8)]),
+        lambda net, z: torch.cat([net(z[first : first + 8]) for first in range(0, len(z), 8)]),
+        lambda net, z: net(z) if len(z) < 16 else net(2 * z),
+        lambda net, z: net(z * (1 + (len(z) > 16))),
+        lambda net, z: torch.eye(len(z)) @ net(z),
+    ],
+)
+@pytest.mark.parametrize("engine", ["auto", "folded"])
+def test_a_model_that_acts_otherwise_on_a_large_batch_runs_as_it_is(forward, engine):
+    model, x = Wrapped(convnet(), forward), torch.rand(2, 3, 8, 8)
+    result = quick(model, x, engine=engine)
+    assert result.settings["engine"] == "plain"
+    assert "depends on the size of the batch" in result.settings["engine_reason"]
+    assert torch.equal(result.maxima, quick(model, x, engine="plain").maxima)

@@ -150,6 +150,11 @@ def test_what_it_refuses(model, options, reason):
         on_tensor_cores(model, torch.rand(1, 4), **options)
 
 
+def test_a_precision_that_it_lacks_is_refused():
+    with pytest.raises(ValueError, match="computes in float16 or float32"):
+        on_tensor_cores(linear(), torch.rand(1, 12), precision="bfloat16")
+
+
 def test_the_count_of_bytes_and_operations():
     model = nn.Sequential(nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 16)).requires_grad_(False)
     graph = capture(Model(model, torch.float32, torch.device("cpu"), torch.Size([128])), torch.rand(128))

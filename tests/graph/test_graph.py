@@ -128,7 +128,7 @@ def changing_a_constant(h):
     [
         (lambda h: h.relu() if len(h) > 2 else h.tanh(), "path depends on the size of the batch"),
         (lambda h: h * len(h) ** 2, "depends on the size of the batch"),
-        (lambda h: h + torch.arange(len(h) + 1).sum(), "constants differs"),
+        (lambda h: h + torch.arange(len(h) + 1).sum(), "constants depends"),
         (lambda h: h * (1 + len(h[h > 0])), "shape that depends on its activations"),
         (lambda h: h if torch.where(h.sum((1, 2, 3)) > 0)[0].numel() else -h, "shape that depends"),
         (lambda h: h * h[:, : h[0].sum((1, 2)).argmax()].size(1), "shape that depends"),

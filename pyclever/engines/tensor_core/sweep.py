@@ -72,7 +72,7 @@ class Sweep:
         """Keep what the ReLUs and poolings get at the inputs. Returns the result, and each input's largest value."""
         graph, centers = self._program.graph, self._job.balls.centers
         kept = []
-        with torch.no_grad(), torch.autocast(centers.device.type, enabled=False):
+        with torch.no_grad():
             for node, value in values(graph, centers.view(-1, *graph.nodes[0].shape or ())):
                 for layer, role, order in self._program.centers.get(node, ()):
                     self._centers[layer, role] = self._row(value, order)
