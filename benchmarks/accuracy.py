@@ -91,7 +91,7 @@ def imagenet():
     """Five points are too few for the race, so this tests the survey that admits rivals to it."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from pyclever.loaders.data import load_data
+    from pyclever.loaders.data.api import load_data
     from pyclever.loaders.models import load_model
 
     loaded = load_model("timm:resnet18.a1_in1k")

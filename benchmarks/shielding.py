@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from pyclever.cli.main import main
-from pyclever.loaders.data import load_data
+from pyclever.loaders.data.api import load_data
 from pyclever.loaders.models import load_model
 from tables import publish
 

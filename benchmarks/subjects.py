@@ -8,8 +8,8 @@ import torch
 from torch.nn.functional import cross_entropy, interpolate
 
 from pyclever.diagnostics.networks import untrained
-from pyclever.loaders.data import load_data
-from pyclever.loaders.digits import load_digits
+from pyclever.loaders.data.api import load_data
+from pyclever.loaders.data.digits import load_digits
 from pyclever.loaders.models import load_model
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))

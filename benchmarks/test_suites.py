@@ -12,7 +12,7 @@ import torch
 
 import pyclever
 from pyclever.loaders.models import load_model
-from pyclever.runs.cost import costing
+from pyclever.runs.kinds.cost import costing
 from subjects import network, real
 
 MODELS, ATTACKS = ("convsmall", "cnn7"), ("apgd-ce", "nes", "ssim")

@@ -13,11 +13,14 @@ from pyclever.errors import CleverWarning
 if TYPE_CHECKING:
     from pyclever.adapter.bpda import BPDA
     from pyclever.adapter.video import VideoModel
-    from pyclever.attacks.choice import Attack
+    from pyclever.attacks.api import Attack
     from pyclever.auditing.api import audit
     from pyclever.auditing.findings import Finding
     from pyclever.auditing.result import Audit
+    from pyclever.clip.aligner import ClipAligner
     from pyclever.defences.defended import Defended
+    from pyclever.defences.shield.multi import MultiShield
+    from pyclever.defences.shield.neural import NeuralRejection
     from pyclever.evaluation.api import evaluate
     from pyclever.evaluation.figures import Figures
     from pyclever.evaluation.result import Evaluation
@@ -28,9 +31,6 @@ if TYPE_CHECKING:
     from pyclever.runs.result import Run
     from pyclever.scoring.api import clever
     from pyclever.scoring.result import CleverResult
-    from pyclever.shield.clip import ClipAligner
-    from pyclever.shield.multi import MultiShield
-    from pyclever.shield.neural import NeuralRejection
     from pyclever.suites.api import Bench, bench
 
 __all__ = [
@@ -61,18 +61,18 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Attack": "attacks.choice",
+    "Attack": "attacks.api",
     "Audit": "auditing.result",
     "BPDA": "adapter.bpda",
     "Bench": "suites.api",
     "CleverResult": "scoring.result",
-    "ClipAligner": "shield.clip",
+    "ClipAligner": "clip.aligner",
     "Defended": "defences.defended",
     "Evaluation": "evaluation.result",
     "Figures": "evaluation.figures",
     "Finding": "auditing.findings",
-    "MultiShield": "shield.multi",
-    "NeuralRejection": "shield.neural",
+    "MultiShield": "defences.shield.multi",
+    "NeuralRejection": "defences.shield.neural",
     "Report": "reports.api",
     "Run": "runs.result",
     "VideoModel": "adapter.video",

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from pyclever.adapter.layouts import LAYOUTS
 from pyclever.adapter.output_probe import inner_logits
 from pyclever.arguments import flag, height_and_width, one_of, positive_number, whole_number
+from pyclever.layouts import LAYOUTS
 
 Size = tuple[int, int]
 

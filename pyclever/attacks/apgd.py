@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyclever.attacks.objective import Objective, Search
 from pyclever.threat.balls import Balls
-from pyclever.threat.moves import stride
+from pyclever.threat.steps import stride
 
 _FIRST_RATE = 2.0  # Radii.
 _INERTIA = 0.25

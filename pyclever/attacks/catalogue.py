@@ -8,23 +8,23 @@ from typing import Any
 
 from torch import Tensor
 
-from pyclever.adapter.layouts import time_axis
 from pyclever.adapter.model import Model
 from pyclever.attacks import temporal
 from pyclever.attacks.apgd import apgd
-from pyclever.attacks.dice import Dice
-from pyclever.attacks.elsewhere import transfer
+from pyclever.attacks.criterion import Goal, Loss
 from pyclever.attacks.fmn import cleared
-from pyclever.attacks.goals import Goal, Loss
-from pyclever.attacks.nearest import nearest
+from pyclever.attacks.generators import Dice
+from pyclever.attacks.min_norm import nearest
 from pyclever.attacks.nes import nes
-from pyclever.attacks.perceptual import unnoticed
 from pyclever.attacks.pgd import fgsm, pgd, random_start, travelling
 from pyclever.attacks.square import square
+from pyclever.attacks.ssim import unnoticed
 from pyclever.attacks.stadv import stadv
+from pyclever.attacks.universal import transfer
+from pyclever.layouts import time_axis
 from pyclever.threat.balls import Balls
 from pyclever.threat.flows import FLOW
-from pyclever.threat.moves import furthest
+from pyclever.threat.steps import furthest
 
 _AIMS = 9  # Of targeted APGD, when any wrong class will do.
 WITHOUT_GRADIENTS = ("square", "nes", "noise", "transfer")  # Of the model that is attacked.

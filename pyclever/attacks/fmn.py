@@ -10,10 +10,10 @@ import math
 import torch
 from torch import Tensor
 
-from pyclever.attacks.dice import Dice
+from pyclever.attacks.generators import Dice
 from pyclever.attacks.objective import Objective, Search
 from pyclever.threat.balls import Balls
-from pyclever.threat.moves import shortest, unit, usable
+from pyclever.threat.steps import shortest, unit, usable
 
 _CROSSING_STEPS = 30
 _BISECTIONS = 12

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pyclever.attacks.goals import Goal, pick, slack_of
+from pyclever.attacks.criterion import Goal, pick, slack_of
 from pyclever.attacks.objective import Reading
 from pyclever.attacks.victim import Victim
 from pyclever.threat.balls import Balls
-from pyclever.threat.moves import unit, usable
 from pyclever.threat.norms import dual
+from pyclever.threat.steps import unit, usable
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pyclever.attacks.dice import Dice
+from pyclever.attacks.generators import Dice
 from pyclever.attacks.objective import Objective, Reading
 from pyclever.attacks.pgd import cooling, pgd
 from pyclever.threat.balls import Balls

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pyclever.attacks.dice import Dice
+from pyclever.attacks.generators import Dice
 from pyclever.attacks.objective import Objective, Search
 from pyclever.threat.balls import Balls
-from pyclever.threat.moves import furthest, stride, unit
+from pyclever.threat.steps import furthest, stride, unit
 
 
 def fgsm(objective: Objective, balls: Balls) -> Tensor:

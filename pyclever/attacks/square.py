@@ -10,10 +10,10 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from pyclever.attacks.dice import Dice, signs_of
+from pyclever.attacks.generators import Dice, signs_of
 from pyclever.attacks.objective import Objective, Search
 from pyclever.threat.balls import Balls
-from pyclever.threat.moves import unit
+from pyclever.threat.steps import unit
 
 _FIRST_SHARE = 0.8  # Of the input that a window covers. It halves at each of these shares of the queries.
 _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)

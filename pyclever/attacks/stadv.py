@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pyclever.attacks.dice import Dice
+from pyclever.attacks.generators import Dice
 from pyclever.attacks.objective import Objective, Reading
 from pyclever.attacks.pgd import cooling, pgd, random_start
-from pyclever.attacks.rendered import Rendered
+from pyclever.attacks.reparameterised import Rendered
 from pyclever.threat.balls import Balls
 from pyclever.threat.flows import Flows
-from pyclever.threat.moves import unit
+from pyclever.threat.steps import unit
 
 SMOOTHNESS = 0.2
 _START = 0.1  # Of the radius. Bilinear reading has a kink at the zero flow.

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from pyclever.attacks.apgd import apgd
-from pyclever.attacks.dice import Dice
+from pyclever.attacks.generators import Dice
 from pyclever.attacks.objective import Objective, Reading
 from pyclever.attacks.pgd import random_start
-from pyclever.attacks.rendered import Rendered, broadcast, shared_offsets
+from pyclever.attacks.reparameterised import Rendered, broadcast, shared_offsets
 from pyclever.attacks.square import square
 from pyclever.threat.balls import Balls
-from pyclever.threat.moves import furthest
 from pyclever.threat.norms import dual
+from pyclever.threat.steps import furthest
 
 
 def flicker(

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from pyclever.adapter.chunks import Chunked, default_chunk
-from pyclever.adapter.keys import input_key
 from pyclever.adapter.model import Model
 from pyclever.adapter.state import random_state_kept, seed_generators
 from pyclever.attacks.objective import Reading
+from pyclever.keys import input_key
 from pyclever.threat.balls import Balls
 
 NO_CLASS = -2  # The logits are not finite. A shield's abstention is -1.

@@ -14,17 +14,17 @@ from pyclever.adapter.outputs import Output
 from pyclever.adapter.session import adapted, warn_if_widened
 from pyclever.arguments import count, flag
 from pyclever.attacks.blocks import blocks
-from pyclever.attacks.dice import Dice
-from pyclever.attacks.goals import Goal
+from pyclever.attacks.criterion import Goal
+from pyclever.attacks.generators import Dice
 from pyclever.attacks.victim import Victim
 from pyclever.auditing.findings import exceeds, findings
-from pyclever.auditing.hunt import hunt
 from pyclever.auditing.result import Audit
-from pyclever.auditing.walk import walk
+from pyclever.auditing.search import hunt
+from pyclever.auditing.segments import walk
+from pyclever.defences.shield.base import Shield
 from pyclever.progress import reporting
 from pyclever.scoring.api import clever
 from pyclever.scoring.result import CleverResult
-from pyclever.shield.base import Shield
 from pyclever.threat.balls import Balls, balls_around
 from pyclever.threat.bounds import Bounds
 

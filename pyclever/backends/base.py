@@ -1,6 +1,5 @@
 from typing import Protocol
 
-import numpy as np
 from torch import Tensor
 
 from pyclever.threat.balls import Balls
@@ -22,6 +21,3 @@ class Backend(Protocol):
         The gradients belong to points start to start + count, and point i to batch i // samples. A norm that is not
         finite counts as +inf.
         """
-
-    def fit_table(self, maxima: np.ndarray, penalty: float) -> np.ndarray:
-        """Fit each row of maxima (fits, n)."""

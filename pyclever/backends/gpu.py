@@ -4,10 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from pyclever.compiled import installed_module
-from pyclever.fit.native import fit_table
 from pyclever.threat.balls import Balls
-
-__all__ = ["NAME", "fit_table", "reduce", "sample"]
 
 NAME = "triton"
 _sampler = installed_module("kernels.sampler")

@@ -4,10 +4,7 @@ import torch
 from torch import Tensor
 
 from pyclever.compiled import core
-from pyclever.fit.native import fit_table
 from pyclever.threat.balls import Balls
-
-__all__ = ["NAME", "fit_table", "reduce", "sample"]
 
 NAME = "native"
 _core = core()

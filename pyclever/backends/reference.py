@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -56,12 +55,6 @@ def reduce(maxima: Tensor, gradients: Tensor, *, norm: float, samples: int, star
     norms = torch.linalg.vector_norm(precise, norm, dim=2).nan_to_num(math.inf, math.inf).to(maxima)
     batch = torch.arange(start, start + norms.shape[1], device=maxima.device) // samples
     maxima.scatter_reduce_(1, batch.expand_as(norms), norms, "amax")
-
-
-def fit_table(maxima: np.ndarray, penalty: float) -> np.ndarray:
-    from pyclever.fit import reference  # SciPy takes most of a second to import.
-
-    return reference.fit_table(maxima, penalty)
 
 
 def _with_float64(device: torch.device) -> torch.device:

@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
     from pyclever.defences.defended import Defended
     from pyclever.loaders.code import load_function
     from pyclever.loaders.pairing import Pair
-    from pyclever.runs.attacking import Attacking
+    from pyclever.runs.kinds.attack import Attacking
 
     name, *words = arguments.defence or [None]
     settings = dict(map(_option, words))

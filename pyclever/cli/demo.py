@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     import pyclever
-    from pyclever.loaders.digits import load_digits, train_network
+    from pyclever.loaders.data.digits import load_digits, train_network
     from pyclever.runs.files import to_json
 
     training, held_out = load_digits()

@@ -5,10 +5,10 @@ import math
 
 from pyclever.cli.common import GateError, number
 from pyclever.evaluation.figures import interval
-from pyclever.runs.conclusion import FEWEST_FOR_CHANCE, is_near_chance
 from pyclever.runs.folder import Folder
+from pyclever.runs.kinds.base import Task
 from pyclever.runs.result import Run
-from pyclever.runs.task import Task
+from pyclever.runs.summary import FEWEST_FOR_CHANCE, is_near_chance
 
 _MOST_CAPPED = 0.5
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from pyclever.adapter.outputs import Output
-from pyclever.attacks.choice import arguments_for, with_arguments
+from pyclever.attacks.api import arguments_for, with_arguments
 from pyclever.cli.common import number
 from pyclever.cli.gates import check_gates, parse_gates
 from pyclever.errors import name_of
@@ -19,10 +19,10 @@ from pyclever.loaders.pairing import FILMING, DataSpec, ModelSpec, Pair, load_pa
 from pyclever.runs.api import checked_plan
 from pyclever.runs.files import to_json
 from pyclever.runs.folder import RESULTS, Folder
+from pyclever.runs.kinds.base import Task
 from pyclever.runs.ranks import device_of
 from pyclever.runs.result import Run
 from pyclever.runs.runner import run_into
-from pyclever.runs.task import Task
 from pyclever.threat.flows import parse_threat
 
 MakeTask = Callable[[Pair, DataSpec, dict[str, Any], torch.device], Task]

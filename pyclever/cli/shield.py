@@ -44,9 +44,9 @@ def run(arguments: argparse.Namespace) -> None:
     import torch
 
     from pyclever.cli.session import execute
+    from pyclever.defences.shield.multi import MultiShield
     from pyclever.loaders.pairing import DataSpec, Pair, load_aligner
-    from pyclever.runs.shielding import Shielding
-    from pyclever.shield.multi import MultiShield
+    from pyclever.runs.kinds.shield import Shielding
 
     def task(pair: Pair, data: DataSpec, options: dict[str, Any], device: torch.device) -> Shielding:
         fitting = DataSpec(arguments.baselines, as_stored=data.as_stored, size=data.size)

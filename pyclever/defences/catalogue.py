@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from pyclever.adapter.bpda import bypass
-from pyclever.adapter.layouts import as_frames, from_frames, time_axis
 from pyclever.arguments import checked_options, one_of, positive_number, whole_number
 from pyclever.defences import coding, spatial, temporal
+from pyclever.layouts import as_frames, from_frames, time_axis
 
 Step = Callable[[Tensor], Tensor]
 

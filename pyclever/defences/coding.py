@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from pyclever.adapter.layouts import CHANNELS, as_frames, from_frames
+from pyclever.layouts import CHANNELS, as_frames, from_frames
 
 
 def bit_depth(x: Tensor, bits: int) -> Tensor:

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from pyclever.adapter.layouts import agreed_layout
 from pyclever.adapter.model import Model
 from pyclever.adapter.output_probe import class_scores
 from pyclever.adapter.video import VideoModel
 from pyclever.arguments import finite_number, with_options
 from pyclever.defences.catalogue import BuiltIn
-from pyclever.defences.own import Own
-from pyclever.shield.base import Shield
+from pyclever.defences.shield.base import Shield
+from pyclever.defences.user import Own
+from pyclever.layouts import agreed_layout
 
 
 class Defended(nn.Module):

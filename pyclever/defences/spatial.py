@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, conv2d, grid_sample, pad
 
-from pyclever.adapter.layouts import require_sides_last
+from pyclever.layouts import require_sides_last
 
 
 def blur(x: Tensor, sigma: float) -> Tensor:

@@ -13,7 +13,7 @@ from pyclever.backends.base import Backend
 from pyclever.engines.base import Job, PointEngine, Step
 from pyclever.errors import first_line
 from pyclever.threat.balls import Balls
-from pyclever.threat.moves import unit
+from pyclever.threat.steps import unit
 
 # (most iterations, relative gain at which a row stops). Power iteration errs low, which overstates robustness. So it
 # runs long at the input, and every point starts from the direction found there.

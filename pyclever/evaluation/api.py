@@ -9,27 +9,27 @@ import numpy as np
 from torch import Tensor
 
 from pyclever.adapter.inputs import as_batch, as_labels
-from pyclever.adapter.layouts import agreed_layout, layout_of
 from pyclever.adapter.model import Model
 from pyclever.adapter.outputs import Output, require_plain_output
 from pyclever.adapter.session import PRECISIONS, adapted
 from pyclever.adapter.state import borrowed, random_state_kept
 from pyclever.arguments import budget, count, flag, one_of, whole_number
+from pyclever.attacks.api import Attack
 from pyclever.attacks.catalogue import WITHOUT_GRADIENTS, Effort
-from pyclever.attacks.choice import Attack
 from pyclever.defences.defended import Defended, known_layout
+from pyclever.defences.shield.base import Shield
 from pyclever.errors import NoGradientError, name_of, warn
-from pyclever.evaluation.adaptive import Shielded
-from pyclever.evaluation.campaign import campaign, warn_of
+from pyclever.evaluation.loop import campaign, warn_of
 from pyclever.evaluation.plans import needs_gradients, parse_attacks, repeated_blindly, spelt_out
 from pyclever.evaluation.preparing import prepared
 from pyclever.evaluation.result import Evaluation
+from pyclever.evaluation.shielded import Shielded
 from pyclever.evaluation.stages import Block, Options, Stage, behind_defence, direct
+from pyclever.layouts import agreed_layout, layout_of
 from pyclever.progress import reporting
-from pyclever.scoring.targets import parse_target
-from pyclever.shield.base import Shield
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.flows import parse_threat
+from pyclever.threat.targets import parse_target
 
 
 def evaluate(

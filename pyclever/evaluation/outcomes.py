@@ -12,7 +12,7 @@ from pyclever.attacks.victim import NO_CLASS, Victim
 from pyclever.errors import name_inputs, warn
 from pyclever.evaluation.figures import tally
 from pyclever.evaluation.result import Evaluation
-from pyclever.evaluation.trial import Trial
+from pyclever.evaluation.tracker import Trial
 
 _LEFT_OUT = "Those count neither as broken nor as robust, so the shares under attack are NaN: see their intervals."
 _DOUBTS = {

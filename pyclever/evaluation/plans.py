@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from pyclever.adapter.model import Model
 from pyclever.adapter.state import seeded
+from pyclever.attacks.api import Attack
 from pyclever.attacks.catalogue import WITHOUT_GRADIENTS, Effort, Round, automatic, rounds
-from pyclever.attacks.choice import Attack
-from pyclever.attacks.dice import Dice
-from pyclever.attacks.goals import Goal
+from pyclever.attacks.criterion import Goal
+from pyclever.attacks.generators import Dice
 from pyclever.errors import name_of
-from pyclever.evaluation.trial import Attempt
+from pyclever.evaluation.tracker import Attempt
 from pyclever.threat.balls import Balls
 from pyclever.threat.flows import FLOW
 

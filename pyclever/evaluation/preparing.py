@@ -6,14 +6,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pyclever.adapter.layouts import time_axis
 from pyclever.adapter.model import Model
 from pyclever.adapter.state import seed_generators
+from pyclever.attacks.api import Attack
 from pyclever.attacks.catalogue import FOR_VIDEOS
-from pyclever.attacks.choice import Attack
-from pyclever.attacks.elsewhere import universal
+from pyclever.attacks.universal import universal
 from pyclever.evaluation.plans import Planned
 from pyclever.evaluation.stages import Block, Options
+from pyclever.layouts import time_axis
 
 
 def prepared(attack: Planned, model: Model, x: Tensor, options: Options, adapt: Callable[[object], Model]) -> Planned:

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from pyclever.adapter.model import Model
 from pyclever.attacks.catalogue import Effort
-from pyclever.attacks.goals import Goal, pick
+from pyclever.attacks.criterion import Goal, pick
 from pyclever.attacks.victim import Victim
 from pyclever.evaluation.plans import Planned, attempts
-from pyclever.evaluation.trial import Attempt, Trial
-from pyclever.scoring.targets import choose_rivals
+from pyclever.evaluation.tracker import Attempt, Trial
 from pyclever.threat.balls import Balls, balls_around
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.flows import FLOW, Flows
+from pyclever.threat.targets import choose_rivals
 
 
 @dataclass(frozen=True)

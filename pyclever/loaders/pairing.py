@@ -11,16 +11,16 @@ from torch import Tensor, nn
 
 from pyclever.adapter.outputs import Output
 from pyclever.arguments import height_and_width
+from pyclever.clip.aligner import ClipAligner
+from pyclever.clip.prompts import readable
 from pyclever.loaders.code import called, is_function
-from pyclever.loaders.data import load_data
-from pyclever.loaders.inputs import Inputs
+from pyclever.loaders.data.api import load_data
+from pyclever.loaders.data.inputs import Inputs
+from pyclever.loaders.data.names import names_of_data, read_class_names
+from pyclever.loaders.data.videos import frame_averaged
 from pyclever.loaders.loaded import LoadedModel
 from pyclever.loaders.models import load_model
-from pyclever.loaders.names import names_of_data, read_class_names
-from pyclever.loaders.videos import frame_averaged
-from pyclever.loaders.zero_shot import Names
-from pyclever.shield.clip import ClipAligner
-from pyclever.shield.prompts import readable
+from pyclever.loaders.models.zero_shot import Names
 
 FILMING = ("frames", "stride", "clips", "crops", "layout")
 

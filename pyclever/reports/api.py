@@ -13,9 +13,9 @@ from pyclever.reports.ranking import ranking_section
 from pyclever.reports.records import Record, named, shared_settings
 from pyclever.reports.rendering import as_html, as_text
 from pyclever.reports.scores import score_section, scores_compared
-from pyclever.reports.suite import suite_sections
 from pyclever.runs.files import naming_a_full_disk, replacing
-from pyclever.runs.ledger import LEDGER, Ledger
+from pyclever.suites.folder import LEDGER, Ledger
+from pyclever.suites.report import suite_sections
 
 Source = str | os.PathLike[str]
 

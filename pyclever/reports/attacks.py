@@ -13,8 +13,8 @@ from pyclever.reports.ranking import Entry
 from pyclever.reports.records import Record, worded
 from pyclever.reports.scores import median_score
 from pyclever.runs.files import Row
-from pyclever.runs.shield_summary import MAIN
-from pyclever.runs.tallies import curve_of, withstood
+from pyclever.runs.kinds.accuracy import curve_of, withstood
+from pyclever.runs.kinds.shield_summary import MAIN
 
 _SHOWN = 6
 BLIND = "A non-adaptive attack knows nothing of the defence, and flatters it."

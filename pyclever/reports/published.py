@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from pyclever.evaluation.figures import SHARES
-from pyclever.loaders.sheets import ABSENT, TOTALS, Sheet, column_names, number_reader, read_sheet
+from pyclever.loaders.data.sheets import ABSENT, TOTALS, Sheet, column_names, number_reader, read_sheet
 from pyclever.reports.blocks import Section
 from pyclever.reports.ranking import Entry, ranking_section
 

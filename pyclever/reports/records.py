@@ -9,8 +9,8 @@ from typing import Any
 
 from pyclever.reports.blocks import Settings
 from pyclever.runs.files import Row, number
+from pyclever.runs.fingerprint import alike
 from pyclever.runs.folder import ERROR, Folder
-from pyclever.runs.identity import alike
 from pyclever.runs.result import Run
 from pyclever.threat.flows import parse_threat
 from pyclever.threat.norms import norm_name

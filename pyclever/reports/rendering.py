@@ -12,7 +12,7 @@ import pyclever
 from pyclever.errors import printable
 from pyclever.reports.blocks import Ranking, Section, Table
 from pyclever.runs.files import strict
-from pyclever.runs.tallies import aligned
+from pyclever.runs.kinds.accuracy import aligned
 
 
 def as_html(sections: Sequence[Section]) -> str:

@@ -8,18 +8,18 @@ from torch import Tensor
 from pyclever.adapter.outputs import Output
 from pyclever.arguments import flag, one_of, whole_number
 from pyclever.defences.defended import Defended
+from pyclever.defences.shield.base import Shield
 from pyclever.errors import name_of
-from pyclever.loaders.data import load_data
+from pyclever.loaders.data.api import load_data
 from pyclever.loaders.loaded import LoadedModel
-from pyclever.runs.attacking import Attacking
-from pyclever.runs.auditing import Auditing
+from pyclever.runs.kinds.attack import Attacking
+from pyclever.runs.kinds.audit import Auditing
+from pyclever.runs.kinds.base import Task
+from pyclever.runs.kinds.score import Scoring
+from pyclever.runs.kinds.shield import Shielding
 from pyclever.runs.plan import Plan
 from pyclever.runs.result import Run
 from pyclever.runs.runner import run_into
-from pyclever.runs.scoring import Scoring
-from pyclever.runs.shielding import Shielding
-from pyclever.runs.task import Task
-from pyclever.shield.base import Shield
 
 _TASKS: dict[str, type[Task]] = {task.NAME: task for task in (Scoring, Auditing, Attacking, Shielding)}
 

@@ -18,13 +18,13 @@ import torch
 from torch import Tensor, nn
 
 import pyclever
-from pyclever.adapter.keys import raw_bytes
-from pyclever.attacks.choice import Attack
+from pyclever.attacks.api import Attack
 from pyclever.defences.catalogue import BuiltIn
 from pyclever.defences.defended import Defended
-from pyclever.defences.own import Own
+from pyclever.defences.shield.base import Shield
+from pyclever.defences.user import Own
+from pyclever.keys import raw_bytes
 from pyclever.runs.bytecode import captured, code_digest, digest, imported_files, is_users, public, references
-from pyclever.shield.base import Shield
 
 Parts = tuple[str, dict[str, Any]]  # What an object is, and what it holds, by the suffix of each part's path.
 VARIABLE, WEIGHTS = " > ", " weights"  # In a path: an outer variable that a function reads, and a module's weights.

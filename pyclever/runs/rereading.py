@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 
 from pyclever.errors import warn
-from pyclever.loaders.inputs import Inputs
-from pyclever.runs.feed import Read, read, stream
+from pyclever.loaders.data.inputs import Inputs
 from pyclever.runs.files import Row
+from pyclever.runs.prefetch import Read, read, stream
 
 _DRAWS = 24  # A random flip is noticed all but once in eight million times.
 

@@ -3,14 +3,14 @@
 from contextlib import nullcontext
 from pathlib import Path
 
-from pyclever.loaders.inputs import Inputs
-from pyclever.runs.conclusion import conclude
-from pyclever.runs.feed import Read, read
+from pyclever.loaders.data.inputs import Inputs
 from pyclever.runs.files import naming_a_full_disk
 from pyclever.runs.folder import Folder
+from pyclever.runs.kinds.base import Task
 from pyclever.runs.plan import Plan
+from pyclever.runs.prefetch import Read, read
 from pyclever.runs.ranks import Share, share_of
-from pyclever.runs.task import Task
+from pyclever.runs.summary import conclude
 from pyclever.runs.writer import Writer
 
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyclever.adapter.layouts import CHANNELS, as_frames
 from pyclever.adapter.video import scaled
-from pyclever.loaders.inputs import Inputs
+from pyclever.layouts import CHANNELS, as_frames
+from pyclever.loaders.data.inputs import Inputs
 from pyclever.runs.examples import read_examples
-from pyclever.runs.feed import read
 from pyclever.runs.files import Row, replacing
 from pyclever.runs.folder import THUMBNAILS
+from pyclever.runs.prefetch import read
 
 _IMAGES, _CLIPS, _FRAMES, _SIDE = 24, 6, 8, 96
 

@@ -9,26 +9,26 @@ from typing import Any
 
 import torch
 
-from pyclever.adapter.layouts import as_frames
 from pyclever.adapter.outputs import Output
 from pyclever.engines.precision import REDUCED
 from pyclever.engines.run_tuning import tuning_as_one
 from pyclever.errors import naming_inputs
-from pyclever.loaders.inputs import Inputs
+from pyclever.layouts import as_frames
+from pyclever.loaders.data.inputs import Inputs
 from pyclever.progress import reporting
-from pyclever.runs.attacking import required
-from pyclever.runs.conclusion import header_of, write_results
 from pyclever.runs.description import Description
 from pyclever.runs.examples import save_block, save_clip
-from pyclever.runs.feed import Read, stream
 from pyclever.runs.files import Row, rows_from, write_csv, write_json
+from pyclever.runs.fingerprint import OtherRunError, portrait, require_same, versions
 from pyclever.runs.folder import ERROR, MANIFEST, NUMBERS, RESULTS, RETRIED, Folder
-from pyclever.runs.identity import OtherRunError, portrait, require_same, versions
+from pyclever.runs.kinds.attack import required
+from pyclever.runs.kinds.base import Task
 from pyclever.runs.plan import Plan
+from pyclever.runs.prefetch import Read, stream
 from pyclever.runs.ranks import Share, rank_and_ranks
 from pyclever.runs.rereading import change_of, first_changed, require_same_data
 from pyclever.runs.schema import FORMAT
-from pyclever.runs.task import Task
+from pyclever.runs.summary import header_of, write_results
 from pyclever.threat.bounds import Bounds
 
 _MOST_INPUTS, _BLOCK_ELEMENTS = 512, 2**22  # In one call.

@@ -20,10 +20,10 @@ from pyclever.scoring.estimation import Options
 from pyclever.scoring.measure import measure
 from pyclever.scoring.radius import parse_radius
 from pyclever.scoring.result import CleverResult
-from pyclever.scoring.targets import parse_target
 from pyclever.threat.balls import require_representable, typical_step
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.norms import parse_norm
+from pyclever.threat.targets import parse_target
 
 
 def clever(

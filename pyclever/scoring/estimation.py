@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyclever.engines.curvature import Curvature, refuse_hidden_kinks
-from pyclever.scoring.field import Field
+from pyclever.scoring.margins import Field
 from pyclever.scoring.screening import Race, screen
 from pyclever.scoring.spot_check import SpotCheck
 from pyclever.threat.bounds import Bounds

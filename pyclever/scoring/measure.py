@@ -19,12 +19,12 @@ from pyclever.engines.select import Workshop
 from pyclever.engines.trials import Choice
 from pyclever.engines.tuning import Request, choose
 from pyclever.scoring.estimation import Estimates, Options, estimate
-from pyclever.scoring.field import Field
+from pyclever.scoring.margins import Field
 from pyclever.scoring.radius import automatic_radii
+from pyclever.scoring.rows import Verdicts
 from pyclever.scoring.spot_check import SpotCheck
-from pyclever.scoring.targets import choose_rivals
-from pyclever.scoring.verdict import Verdicts
 from pyclever.threat.balls import balls_around
+from pyclever.threat.targets import choose_rivals
 
 # The most inputs, rivals, maxima and elements that one block holds. A GPU needs enough to fill it at every stage.
 _BLOCK, _GPU_BLOCK = (64, 2**12, 2**15, 2**24), (2048, 2**17, 2**22, 2**26)

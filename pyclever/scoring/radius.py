@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyclever.arguments import finite_number, number_in
-from pyclever.scoring.field import Field
+from pyclever.scoring.margins import Field
 
 _MULTIPLE = 4.0
 _RANKED, _PILOTS = 9, 3  # Rivals whose gradients at the input are taken, and the nearest of those, which are sampled.

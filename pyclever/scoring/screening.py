@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pyclever.scoring.field import Field
+from pyclever.scoring.margins import Field
 from pyclever.scoring.survey import survey
 
 # After so many points, the forecast is the largest norm times (slack + spreads * the norms' relative spread).

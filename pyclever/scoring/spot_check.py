@@ -7,7 +7,7 @@ from torch import Tensor
 from pyclever.adapter.model import Model
 from pyclever.engines.autograd import Autograd
 from pyclever.engines.precision import logits_differ, relative_errors
-from pyclever.scoring.field import Field
+from pyclever.scoring.margins import Field
 
 
 @dataclass(frozen=True)

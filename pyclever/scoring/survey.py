@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyclever.scoring.field import Field, equal_groups
+from pyclever.scoring.margins import Field, equal_groups
 
 _COPIES = 16  # The rivals are dealt to copies of the input, so that a backward pass is a batch and not a single row.
 _DIRECTIONS = 24  # At the input, and as many again at points of its ball.

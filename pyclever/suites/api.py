@@ -6,14 +6,14 @@ from typing import Any
 import torch
 
 from pyclever.reports.api import Report, report
-from pyclever.reports.suite_figures import cell_row, standings
 from pyclever.runs.api import checked_plan
-from pyclever.runs.attacking import Attacking
 from pyclever.runs.files import naming_a_full_disk, write_csv
 from pyclever.runs.folder import RESULTS, Folder
-from pyclever.runs.ledger import CLEVER, FAILED, REPORT, SUMMARY, UNFINISHED, Ledger
+from pyclever.runs.kinds.attack import Attacking
 from pyclever.runs.ranks import device_of, share_of
+from pyclever.suites.figures import cell_row, standings
 from pyclever.suites.file import read_suite
+from pyclever.suites.folder import CLEVER, FAILED, REPORT, SUMMARY, UNFINISHED, Ledger
 from pyclever.suites.running import run_suite
 
 

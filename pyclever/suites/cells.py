@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pyclever.attacks.choice import EFFORT
+from pyclever.attacks.api import EFFORT
 from pyclever.evaluation.api import evaluate
-from pyclever.runs.ledger import ADAPTIVE, BLIND, CLEVER, UNDEFENDED
 from pyclever.suites.entries import SHARED, SHIELD, AttackEntry, DefenceEntry, ModelEntry
 from pyclever.suites.file import NO_DEFENCE, Suite
+from pyclever.suites.folder import ADAPTIVE, BLIND, CLEVER, UNDEFENDED
 from pyclever.suites.naming import folder_name, without_new_defaults
 from pyclever.threat.flows import FLOW
 

@@ -10,19 +10,19 @@ from torch import nn
 from pyclever.adapter.outputs import Output
 from pyclever.adapter.video import VideoModel
 from pyclever.arguments import budget, checked_options, count, flag, height_and_width, one_of, whole_number
+from pyclever.attacks.api import EFFORT, Attack, arguments_for, with_arguments
+from pyclever.attacks.api import OPTIONS as ATTACK_OPTIONS
 from pyclever.attacks.catalogue import ATTACKS
-from pyclever.attacks.choice import EFFORT, Attack, arguments_for, with_arguments
-from pyclever.attacks.choice import OPTIONS as ATTACK_OPTIONS
 from pyclever.defences.catalogue import OPTIONS as DEFENCE_OPTIONS
 from pyclever.defences.catalogue import BuiltIn
+from pyclever.defences.shield.multi import MultiShield
 from pyclever.evaluation.plans import parse_attacks
 from pyclever.loaders.code import LIBRARIES, is_function, load_function
 from pyclever.loaders.pairing import FILMING, DataSpec, ModelSpec
-from pyclever.scoring.targets import parse_target
-from pyclever.shield.multi import MultiShield
 from pyclever.suites.naming import without_new_defaults
 from pyclever.suites.tables import Table, checked_function
 from pyclever.threat.flows import FLOW, parse_threat
+from pyclever.threat.targets import parse_target
 
 SHARED = ("norm", "eps", "target", *EFFORT)  # An attack takes these from [defaults].
 DATA_KEYS = ("source", "labels", "class_names", "as_stored", "root", "size", "options")

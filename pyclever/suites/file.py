@@ -12,7 +12,7 @@ from pyclever.adapter.session import PRECISIONS
 from pyclever.arguments import budget, count, flag, one_of, positive_number, whole_number
 from pyclever.fit.result import FEWEST_MAXIMA
 from pyclever.loaders.pairing import DataSpec
-from pyclever.runs.distortion import METRICS
+from pyclever.runs.kinds.distortion import METRICS
 from pyclever.suites import entries
 from pyclever.suites.entries import AttackEntry, DefenceEntry, ModelEntry
 from pyclever.suites.tables import Table

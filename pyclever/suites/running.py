@@ -9,17 +9,17 @@ from pathlib import Path
 from tqdm import tqdm
 
 from pyclever.errors import CleverWarning, explained, printable, warn
-from pyclever.runs import ledger
-from pyclever.runs.feed import stamp
 from pyclever.runs.files import NO_ROOM
+from pyclever.runs.fingerprint import OtherRunError
 from pyclever.runs.folder import BusyError
-from pyclever.runs.identity import OtherRunError
 from pyclever.runs.plan import Plan
+from pyclever.runs.prefetch import stamp
 from pyclever.runs.ranks import Share
 from pyclever.runs.runner import run_into
+from pyclever.suites import folder as ledger
 from pyclever.suites.cells import Cell, cells_of
+from pyclever.suites.context import Station
 from pyclever.suites.file import Suite
-from pyclever.suites.station import Station
 
 _BAR = "{percentage:3.0f}%|{bar:20}| {n:.1f}/{total} cells [{elapsed}] {desc}"
 

@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pyclever.loaders.sheets import read_text
+from pyclever.loaders.data.sheets import read_text
 from pyclever.runs.schema import is_nested_beyond
 
 _MOST_BYTES, _MOST_DEPTH = 2**20, 32

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from pyclever.threat.bounds import Bounds
-from pyclever.threat.filling import common_level, shrinkage
+from pyclever.threat.projection import common_level, shrinkage
 
 _ROUNDING = 1e-6  # The relative error allowed to a norm that was summed in float32.
 _STEPS = 255

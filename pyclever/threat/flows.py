@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from pyclever.adapter.layouts import as_frames, from_frames, require_sides_last
+from pyclever.layouts import as_frames, from_frames, require_sides_last
 from pyclever.threat.balls import Balls, balls_around
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.norms import parse_norm

@@ -10,7 +10,7 @@ from torch import nn
 
 from pyclever import audit, evaluate
 from pyclever.attacks.apgd import apgd
-from pyclever.attacks.dice import Dice
+from pyclever.attacks.generators import Dice
 from pyclever.attacks.objective import Reading
 from pyclever.attacks.pgd import pgd
 from pyclever.attacks.square import square

@@ -53,6 +53,7 @@ def large_tiles(backend, monkeypatch):
     """The interpreter's time goes by the number of tiles."""
     if backend == ("triton", torch.device("cpu")):
         monkeypatch.setattr("pyclever.kernels.tiling.TILE_ELEMENTS", 2**16)
+        monkeypatch.setattr("pyclever.kernels.sampler._WIDEST", 2**16)
 
 
 @pytest.mark.usefixtures("large_tiles")

@@ -11,7 +11,8 @@ import pytest
 from PIL import Image
 
 from pyclever.cli.main import main
-from pyclever.runs import scoring, writer
+from pyclever.runs import writer
+from pyclever.runs.kinds import score as scoring
 
 MODEL = """
 import torch

@@ -13,7 +13,8 @@ from pyclever.diagnostics import selftest
 from pyclever.engines import gpu_tuning, trials, tuning
 from pyclever.engines.tensor_core.engine import TensorCore
 from pyclever.engines.tensor_core.sweep import Tiles
-from pyclever.scoring import measure, verdict
+from pyclever.scoring import measure
+from pyclever.scoring import rows as verdict
 from simulation import CUDA, simulated_cuda
 from toys import assert_close, convnet, linear, quick
 

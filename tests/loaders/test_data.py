@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from pyclever import CleverWarning
-from pyclever.loaders.data import load_data
+from pyclever.loaders.data.api import load_data
 from pyclever.loaders.loaded import LoadedModel
 
 PLAIN = LoadedModel(torch.nn.Identity())

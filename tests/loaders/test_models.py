@@ -12,11 +12,11 @@ from safetensors.torch import save_file, save_model
 import colours
 from pyclever import Run
 from pyclever.cli.main import main
-from pyclever.loaders.data import load_data
+from pyclever.loaders.data.api import load_data
+from pyclever.loaders.data.pixels import pixels_of
 from pyclever.loaders.loaded import LoadedModel
 from pyclever.loaders.models import load_model
-from pyclever.loaders.pixels import pixels_of
-from pyclever.loaders.weights import load_weights, read_weights
+from pyclever.loaders.models.weights import load_weights, read_weights
 from toys import assert_close, convnet, quick, with_statistics
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 12, 3), np.uint8)).resize(

@@ -1,9 +1,9 @@
 import pytest
 
 from pyclever import CleverWarning
-from pyclever.loaders.data import load_data
+from pyclever.loaders.data.api import load_data
+from pyclever.loaders.data.names import read_class_names
 from pyclever.loaders.loaded import LoadedModel
-from pyclever.loaders.names import read_class_names
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 import torch
 from PIL import Image
 
-from pyclever.loaders.data import load_data
+from pyclever.loaders.data.api import load_data
 from pyclever.loaders.models import load_model
 
 

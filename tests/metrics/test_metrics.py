@@ -7,7 +7,7 @@ import torch
 import pyclever
 from pyclever.metrics import learned, vmaf
 from pyclever.metrics.similarity import psnr, ssim
-from pyclever.runs.distortion import METRICS, distortions, mean_of
+from pyclever.runs.kinds.distortion import METRICS, distortions, mean_of
 from pyclever.threat.bounds import Bounds
 
 skimage = pytest.importorskip("skimage.metrics")

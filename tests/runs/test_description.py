@@ -15,7 +15,7 @@ from torch import nn
 import pyclever
 from pyclever import Attack, CleverWarning, Defended, MultiShield
 from pyclever.loaders.code import load_function
-from pyclever.runs.scoring import Scoring
+from pyclever.runs.kinds.score import Scoring
 
 X = torch.linspace(0.1, 0.9, 32).view(4, 1, 2, 4)
 DATA = X, torch.tensor([0, 1, 2, 0])

@@ -16,8 +16,8 @@ import torch
 
 import pyclever
 from pyclever.cli.main import main
-from pyclever.runs import attacking
-from pyclever.runs.distortion import mean_of
+from pyclever.runs.kinds import attack as attacking
+from pyclever.runs.kinds.distortion import mean_of
 from pyclever.suites import naming
 from pyclever.suites.cells import cells_of
 from pyclever.suites.file import read_suite

@@ -11,7 +11,7 @@ from scipy import optimize
 
 from pyclever.threat.balls import balls_around
 from pyclever.threat.bounds import Bounds
-from pyclever.threat.moves import furthest, shortest
+from pyclever.threat.steps import furthest, shortest
 from toys import DUAL, NORMS
 
 CASES = {

@@ -10,8 +10,8 @@ from torch import nn
 import pyclever
 import real
 from pyclever import VideoModel
-from pyclever.loaders.data import load_data
-from pyclever.loaders.decoding import read_clip
+from pyclever.loaders.data.api import load_data
+from pyclever.loaders.data.decoding import read_clip
 from pyclever.loaders.loaded import LoadedModel
 
 films = pytest.importorskip("films")

@@ -1,0 +1,1 @@
+"""Classifiers that abstain: Multi-Shield, and Neural Rejection as its baseline."""

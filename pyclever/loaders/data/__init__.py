@@ -1,0 +1,1 @@
+"""From arrays, tables, folders and data sets to inputs and their labels."""

@@ -1,0 +1,51 @@
+import os
+from pathlib import Path
+from typing import Any
+
+from pyclever.loaders.code import called, is_function
+from pyclever.loaders.data.arrays import load_arrays
+from pyclever.loaders.data.datasets import dataset_inputs, torchvision_dataset
+from pyclever.loaders.data.folders import load_folder
+from pyclever.loaders.data.inputs import Inputs
+from pyclever.loaders.data.labels import in_model_order
+from pyclever.loaders.data.tables import load_table
+from pyclever.loaders.data.videos import with_viewer
+from pyclever.loaders.loaded import LoadedModel
+
+_TABLES = (".csv", ".tsv", ".txt")
+
+
+def load_data(
+    source: Any, model: LoadedModel, *, labels: Path | None = None, as_stored: bool = False, root: Path | None = None
+) -> Inputs:
+    """From what --data takes, or from a Dataset or arrays in memory."""
+    text = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    if text is not None and text.lower().startswith("torchvision:kinetics:"):  # Its Dataset has many items a video.
+        text = os.path.join(text.split(":", 2)[2], "val")
+    path = Path(text) if text is not None and os.path.exists(text) else None
+    suffix = "" if path is None or path.is_dir() else path.suffix.lower()
+    if labels is not None and suffix not in (".npz", ".npy"):
+        raise ValueError("--labels goes with an .npy or .npz file that exists")
+    if root is not None and not (suffix in _TABLES and root.is_dir()):
+        raise ValueError(f"the root {root} must be a folder, and goes with a table of files that exists")
+    if path is None:
+        if text is not None and text.startswith("torchvision:"):
+            source = torchvision_dataset(text.removeprefix("torchvision:"))
+        elif text is not None and is_function(text):
+            source = called(text, {})
+        elif text is not None:
+            raise FileNotFoundError(f"the data {text} does not exist")
+        inputs = dataset_inputs(source, model, as_stored=as_stored)
+    elif suffix in (".npz", ".npy"):
+        inputs = in_model_order(load_arrays(path, labels, as_stored=as_stored), model)
+    elif as_stored:
+        raise ValueError("--as-stored applies to arrays, not to folders or tables")
+    elif path.is_dir():
+        inputs = load_folder(path, model)
+    elif suffix in _TABLES:
+        inputs = load_table(path, model, root)
+    else:
+        raise ValueError(
+            f"cannot read {path}: the data must be .npz, .npy, .csv, a folder of images or videos, or file.py:function"
+        )
+    return inputs if inputs.viewer is not None else with_viewer(inputs, model)

@@ -1,0 +1,91 @@
+"""Inputs from a PyTorch Dataset, such as one of torchvision's."""
+
+import inspect
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyclever.errors import first_line
+from pyclever.extras import optional_module
+from pyclever.loaders.data.arrays import array_inputs
+from pyclever.loaders.data.inputs import Inputs, Item
+from pyclever.loaders.data.labels import are_synsets, class_indices, in_model_order, relabelled
+from pyclever.loaders.data.pixels import GREY_MODES, pixels_of
+from pyclever.loaders.loaded import LoadedModel
+
+
+def dataset_inputs(data: Any, model: LoadedModel, *, as_stored: bool = False) -> Inputs:
+    """From an array, a pair of arrays (x, y), or anything with a length whose items are inputs or (input, label)."""
+    if isinstance(data, Tensor | np.ndarray):
+        data = data, None
+    if isinstance(data, list) and len(data) == 2 and getattr(data[0], "ndim", 0) > getattr(data[1], "ndim", 9):
+        data = tuple(data)
+    if isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], Tensor | np.ndarray):
+        x, y = (_array(one) if isinstance(one, Tensor) else one for one in data)
+        return array_inputs(x, y, "the data", as_stored=as_stored or x.dtype.kind == "f")
+    if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")) or isinstance(
+        data, torch.utils.data.IterableDataset
+    ):
+        raise TypeError(
+            f"the data must be a Dataset with a length and indices, or a pair (x, y), got {type(data).__name__}"
+        )
+    if len(data) == 0:
+        raise ValueError("the data set is empty")
+
+    def item(i: int) -> Item:
+        x, label = _split(data[i])
+        if hasattr(x, "getbands"):
+            grey = model.channels == 1 or (model.channels is None and x.mode in GREY_MODES)
+            return pixels_of(x, "L" if grey else "RGB", model), label
+        array = _array(x) if isinstance(x, Tensor) else np.asarray(x)
+        return array_inputs(array[None], None, "the data", as_stored=as_stored or array.dtype.kind == "f").item(0)[
+            0
+        ], label
+
+    names = getattr(data, "wnids", getattr(data, "classes", ()))
+    named = tuple(names) if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names) else ()
+    inputs = Inputs([str(i) for i in range(len(data))], item, f"a {type(data).__name__}", class_names=named)
+    if named and are_synsets(named):  # A Dataset numbers the classes that it holds, which may be some of ImageNet's.
+        return relabelled(inputs, *class_indices(named, model, model.count_classes(lambda: item(0)[0])))
+    return inputs if getattr(data, "target_transform", None) else in_model_order(inputs, model)
+
+
+def torchvision_dataset(spec: str) -> Any:
+    """From NAME:ROOT, the test or validation split. Nothing is downloaded."""
+    library = optional_module("torchvision.datasets", extra="timm", purpose="a torchvision: data set")
+    name, _, root = spec.partition(":")
+    kind: Any = {one.lower(): getattr(library, one) for one in library.__all__}.get(name.lower())
+    if not callable(kind) or not root:
+        raise ValueError(
+            f"cannot read torchvision:{spec}: write torchvision:NAME:ROOT, such as torchvision:CIFAR10:data"
+        )
+    parameters = inspect.signature(kind).parameters
+    splits: list[dict[str, Any]] = [{"split": "test"}, {"split": "val"}] if "split" in parameters else [{}]
+    for options in [{"train": False}] if "train" in parameters else splits:
+        try:
+            return kind(root, **options)
+        except (RuntimeError, ValueError, TypeError, OSError) as error:
+            failure = error
+    raise ValueError(f"torchvision cannot open {name} in {root} ({first_line(failure)}). pyclever downloads no data.")
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+
+
+def _split(item: Any) -> tuple[Any, int | None]:
+    if isinstance(item, Mapping):
+        keys = [key for key in ("x", "image", "img", "pixel_values", "input") if key in item]
+        if len(keys) != 1:
+            raise ValueError(f"cannot tell the input among the keys {list(item)}: name it x or image")
+        item = item[keys[0]], next((item[key] for key in ("y", "label", "labels", "target") if key in item), None)
+    x, label = (*item, None)[:2] if isinstance(item, tuple | list) else (item, None)
+    if label is None:
+        return x, None
+    value = label.item() if hasattr(label, "item") else label
+    number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
+    return x, number if number >= 0 else None  # Hugging Face's test sets mark a hidden label with -1.

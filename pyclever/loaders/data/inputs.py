@@ -1,0 +1,49 @@
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from pyclever.adapter.video import VideoModel
+from pyclever.keys import raw_bytes
+from pyclever.layouts import layout_of
+
+Item = tuple[Tensor, int | None]  # An input and its label.
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Named inputs that are read one at a time. An exception from `item` concerns that input alone."""
+
+    ids: Sequence[str]
+    item: Callable[[int], Item]
+    description: str  # Says how they are read.
+    pixels: bool = False  # Integer images, which `item` scales to [0, 1].
+    class_names: tuple[str, ...] = ()  # In the order of the labels, if the data name them.
+    source: Callable[[int], Path] | None = None  # An input's file. Those can be read by several threads at once.
+    viewer: VideoModel | None = None  # The model as it takes these inputs, which are then CTHW videos.
+
+    def layout(self, shape: Sequence[int], named: str | None = None) -> str | None:
+        return layout_of(shape, named if self.viewer is None else "CTHW")
+
+    def gather(self, indices: Iterable[int]) -> tuple[Tensor, list[int | None]]:
+        items = [self.item(i) for i in indices]
+        return torch.stack([x for x, _ in items]), [label for _, label in items]
+
+    def spread(self, most: int) -> range:
+        """At most this many indices, evenly spaced, since class folders come one after another."""
+        return range(0, len(self.ids), -(-len(self.ids) // most))
+
+    def fingerprint(self, i: int, item: Item) -> str:
+        """Of the file where there is one, since decoders differ in rounding, and otherwise of the values."""
+        x, label = item
+        digest = hashlib.sha256(f"{tuple(x.shape)} {label} ".encode())
+        if self.source is None:
+            digest.update(raw_bytes(x))
+        else:
+            with self.source(i).open("rb") as file:
+                while piece := file.read(2**20):
+                    digest.update(piece)
+        return digest.hexdigest()[:24]

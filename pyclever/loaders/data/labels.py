@@ -1,0 +1,128 @@
+"""From the names of classes, in folders or in a column, to the model's indices."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pyclever.clip.prompts import SYNSET
+from pyclever.errors import warn
+from pyclever.extras import optional_module
+from pyclever.loaders.data.inputs import Inputs, Item
+from pyclever.loaders.loaded import LoadedModel
+
+
+class UnmatchedNamesError(ValueError):
+    """The data's classes are not the model's."""
+
+
+def imagenet_synsets() -> tuple[str, ...]:
+    return tuple(
+        optional_module("timm.data", extra="timm", purpose="ImageNet's class ids").ImageNetInfo().label_names()
+    )
+
+
+def are_synsets(names: Sequence[str]) -> bool:
+    return all(SYNSET.match(name) for name in names)
+
+
+def stated_names(model: Any) -> tuple[str, ...]:
+    """The classes in a timm or transformers model's configuration, unless it has since got another head."""
+    names = (getattr(model, "pretrained_cfg", None) or {}).get("label_names")
+    count = getattr(model, "num_classes", None)
+    if not names:
+        names = getattr(getattr(model, "config", None), "id2label", None) or ()
+        count = len(names)
+    if isinstance(names, Mapping):  # JSON has made its keys text, and timm lets it leave classes out.
+        named = {int(i): name for i, name in names.items()}
+        names = [named.get(i, f"class {i}") for i in range(max(count or 0, max(named) + 1))]
+    return tuple(map(str, names)) if names and len(names) == count and names[0] != "LABEL_0" else ()
+
+
+def matched(names: Sequence[str], known: Sequence[str]) -> dict[str, int]:
+    """The place of each name that is among the known ones: as it is spelt, or else regardless of case and the like."""
+    exact, plain = defaultdict(list), defaultdict(list)
+    for i, name in enumerate(known):
+        exact[name].append(i)
+        plain[_plain(name)].append(i)
+    places = {name: exact.get(name) or plain.get(_plain(name), []) for name in names}
+    if all(places.values()) and (vague := [name for name in names if len(places[name]) > 1]):
+        both = " and ".join(f"{known[i]!r} (class {i})" for i in places[vague[0]][:2])
+        raise UnmatchedNamesError(f"the class {vague[0]!r} could be {both}: give them distinct names, or use numbers")
+    return {name: found[0] for name, found in places.items() if found}
+
+
+def class_indices(names: Sequence[str], model: LoadedModel, classes: int | None) -> tuple[dict[str, int], str]:
+    """Each name's index, and the rule that gave them. `classes` is the model's number of logits, if it is known."""
+    if model.class_names and classes not in (None, len(model.class_names)):
+        raise ValueError(f"there are {len(model.class_names)} class names for the model's {classes} classes")
+    stated = model.class_names or stated_names(model.model)
+    known = matched(names, stated if classes in (None, len(stated)) else ())
+    if len(known) == len(names):
+        return known, "labels from the model's class names"
+    if are_synsets(names) and (model.synsets or classes == 1000):
+        known = {synset: i for i, synset in enumerate(model.synsets or imagenet_synsets())}
+        if unknown := [name for name in names if name[:9] not in known]:
+            raise ValueError(f"the class {unknown[0]} is not one of the model's ImageNet classes")
+        return {name: known[name[:9]] for name in names}, "labels from ImageNet ids"
+    if all(name.isdecimal() for name in names):
+        return {name: int(name) for name in names}, "labels as numbered"
+    if 2 * sum(name.isdecimal() for name in names) > len(names):
+        odd = next(name for name in names if not name.isdecimal())
+        raise ValueError(f"most classes are numbers, but {odd!r} is none: remove it, or pass --class-names")
+    stranger = next(name for name in names if name not in known)
+    if model.class_names:
+        raise UnmatchedNamesError(
+            f"the class {stranger!r} is not one of the model's class names, such as {stated[0]!r}: rename it, use "
+            "numbers, or pass --class-names"
+        )
+    spellings = {_plain(name): name for name in names}
+    twins = next((f"{name!r} and {spellings[_plain(name)]!r}" for name in names if spellings[_plain(name)] != name), "")
+    if classes not in (None, len(names)):
+        raise UnmatchedNamesError(
+            f"the data name {len(names)} classes and the model has {classes}, so their indices are unknown. "
+            f"The data have {', '.join(map(repr, names[:6]))}{' and others' if len(names) > 6 else ''}. "
+            + (f"If {twins} are one class, spell them alike. " if twins else "")
+            + "Pass --class-names with the model's classes in order, or name the classes by their numbers."
+        )
+    if twins:
+        warn(f"{twins} are read as two classes. If they are one, spell them alike; if not, pass --class-names.")
+    if known:
+        warn(
+            f"The model's configuration names its classes, but not {stranger!r}, so the classes are numbered in "
+            "alphabetical order. If that is not the model's order, use its names or their numbers."
+        )
+    return {name: i for i, name in enumerate(sorted(names))}, "labels in alphabetical order"
+
+
+def in_order(indices: dict[str, int]) -> tuple[str, ...]:
+    """The names by index, if they leave none out."""
+    whole = sorted(indices.values()) == list(range(len(indices)))
+    return tuple(sorted(indices, key=indices.__getitem__)) if whole else ()
+
+
+def in_model_order(inputs: Inputs, model: LoadedModel) -> Inputs:
+    """Arrays and Datasets number their own classes. Where the model has all their names, its numbers count."""
+    names, stated = inputs.class_names, model.class_names or stated_names(model.model)
+    if names == stated[: len(names)] or len(indices := matched(names, stated)) < len(names):
+        return inputs
+    same = all(indices[name] == i for i, name in enumerate(names))
+    return inputs if same else relabelled(inputs, indices, "labels from the model's class names")
+
+
+def relabelled(inputs: Inputs, indices: dict[str, int], rule: str) -> Inputs:
+    def item(i: int) -> Item:
+        x, label = inputs.item(i)
+        if label is not None and label >= len(inputs.class_names):
+            raise ValueError(f"the label is {label}, but the data name only {len(inputs.class_names)} classes")
+        return x, None if label is None else indices[inputs.class_names[label]]
+
+    return replace(inputs, item=item, description=f"{inputs.description}, {rule}", class_names=in_order(indices))
+
+
+def _plain(name: str) -> str:
+    """torchvision names Kinetics' folders with underscores, and without brackets and apostrophes."""
+    words = re.sub(r"[()']|\.$", "", unicodedata.normalize("NFKC", name)).replace("_", " ")
+    return " ".join(words.casefold().split())

@@ -1,0 +1,156 @@
+"""Hugging Face's classifiers of images and of videos, and its image-text models."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch import Tensor, nn
+
+from pyclever.adapter.video import Size, VideoModel
+from pyclever.errors import first_line
+from pyclever.extras import optional_module
+from pyclever.loaders.data.labels import imagenet_synsets
+from pyclever.loaders.loaded import LoadedModel, Normalised, described
+from pyclever.loaders.models.hubs import from_timm, timm_classifier
+from pyclever.loaders.models.weights import read_weights, require_fit, without_prefix
+from pyclever.loaders.models.zero_shot import Names, zero_shot
+
+# The configurations give no stride. These are the papers' for Kinetics, by the frames in a clip or (0) for any.
+_STRIDES = {"videomae": {0: 4}, "timesformer": {8: 32, 16: 16, 0: 4}, "vivit": {0: 2}}
+_SCALINGS = ("offset", "rescale_offset", "include_top")  # ViViT's and EfficientNet's, beside the usual two.
+
+
+class _Bgr(nn.Module):
+    """A model that takes its channels in reverse, as MobileViT does."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor) -> Any:
+        return self.model(x.flip(1))
+
+
+def from_hugging_face(name: str, weights: Path | None, names: Callable[[], Names] | None) -> LoadedModel:
+    library = optional_module("transformers", extra="hf", purpose="an hf: model")
+    with _loading(name):
+        config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if config.model_type == "timm_wrapper" and not config.architectures:  # timm saved it, and not transformers.
+        return from_timm(f"{'local-dir' if Path(name).is_dir() else 'hf-hub'}:{name}", weights)
+    classifies = any(kind.endswith("Classification") for kind in config.architectures or ())
+    if config.model_type in ("clip", "siglip") and not classifies:
+        return zero_shot(f"hf:{name}", weights, names)
+    video = config.model_type in _STRIDES
+    model = _classifier(library, name, config, weights)
+    if config.model_type == "timm_wrapper":  # Its processor is timm's transform, whose steps cannot be turned off.
+        stated = {"label_names": config.label_names} if getattr(config, "label_names", None) else {}
+        model.timm_model.pretrained_cfg = {**config.pretrained_cfg, **stated}
+        return timm_classifier(model.timm_model)
+    with _loading(name):
+        processor = _processor(library, name, video)
+    channels, settings = getattr(config, "num_channels", 3), processor.to_dict()
+    always = {key: False for key in ("do_sample_frames", "do_flip_channel_order") if settings.get(key)}
+    unscaled = {"do_rescale": False, "do_normalize": False} | {key: False for key in _SCALINGS if settings.get(key)}
+    if settings.get("do_flip_channel_order"):
+        model = _Bgr(model)
+
+    def prepare(image: Any, **options: Any) -> np.ndarray:
+        pixels = processor([image], return_tensors="pt", **always, **(options or unscaled))["pixel_values"]
+        return pixels.reshape(pixels.shape[-3:]).permute(1, 2, 0).float().numpy()
+
+    mean, std, crop = _measured(
+        prepare, channels, name, {"do_resize": True} if video else {"do_convert_rgb": channels > 1}
+    )
+    labels = tuple(config.id2label[i] for i in range(config.num_labels))
+    imagenet = len(labels) == 1000 and labels[0].startswith("tench")
+    geometry = {key: value for key, value in settings.items() if key in ("size", "crop_size", "crop_pct", "resample")}
+    network, resize = Normalised(model, mean, std).eval(), _resize(settings, crop)
+    if video:
+        strides, frames = _STRIDES[config.model_type], config.num_frames
+        clip = VideoModel(
+            network, layout="TCHW", frames=frames, stride=strides.get(frames, strides[0]), resize=resize, crop=crop
+        )
+    return LoadedModel(
+        clip if video else network,
+        prepare=prepare,
+        channels=channels,
+        synsets=imagenet_synsets() if imagenet else (),
+        class_names=() if imagenet or labels[0] == "LABEL_0" else labels,
+        preprocessing=described({**geometry, "mean": mean, "std": std}),
+        resize=resize,
+        crop=crop,
+    )
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ValueError(f"transformers cannot load the classifier {name!r} ({first_line(error)})") from error
+
+
+def _classifier(library: Any, name: str, config: Any, weights: Path | None) -> Any:
+    """transformers loads the weights, since its files and its modules name them differently."""
+    video = config.model_type in _STRIDES
+    kind = library.AutoModelForVideoClassification if video else library.AutoModelForImageClassification
+    options = {"dtype": "float32", "output_loading_info": True}
+    if weights is None:
+        with _loading(name):
+            model, loading = kind.from_pretrained(name, trust_remote_code=False, **options)
+        if missing := sorted(key for key in loading["missing_keys"] if not key.endswith("num_batches_tracked")):
+            raise ValueError(f"{name} is no trained classifier: it lacks {missing[0]}, which would be random")
+        return model
+    state = without_prefix(read_weights(weights))
+    with _loading(name):
+        architecture = type(kind.from_config(config, trust_remote_code=False))
+        model, loading = architecture.from_pretrained(
+            None, config=config, state_dict=state, ignore_mismatched_sizes=True, **options
+        )
+    require_fit(
+        weights,
+        missing=sorted(loading["missing_keys"]),
+        unused=sorted(loading["unexpected_keys"]),
+        reshaped=sorted(key if isinstance(key, str) else key[0] for key in loading["mismatched_keys"]),
+    )
+    return model
+
+
+def _processor(library: Any, name: str, video: bool) -> Any:
+    """A video model is saved with an image processor or with a video processor."""
+    try:
+        return library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError):
+        if not video:
+            raise
+    return library.AutoVideoProcessor.from_pretrained(name, trust_remote_code=False)
+
+
+def _measured(
+    prepare: Callable[..., np.ndarray], channels: int, name: str, options: dict[str, Any]
+) -> tuple[list[float], list[float], Size]:
+    """Processors normalise in many ways, so the map is measured on two flat images, and checked on a third."""
+    flat = [
+        Image.new("L" if channels == 1 else "RGB", (256, 256), one[:channels])
+        for one in ((0, 0, 0), (255,) * 3, (51, 102, 204))
+    ]
+    black, white, tinted = (prepare(image, **options).astype(float).mean((0, 1)) for image in flat)
+    std, plain = 1 / (white - black), prepare(flat[2])
+    if not (
+        np.allclose((tinted - black) * std, [0.2, 0.4, 0.8][:channels], atol=1e-3)
+        and np.allclose(plain.mean((0, 1)), [51, 102, 204][:channels], atol=0.5)
+    ):
+        raise ValueError(
+            f"the preprocessing of {name} is not a scaling of each channel: wrap the model in file.py:function"
+        )
+    return (-black * std).round(6).tolist(), std.round(6).tolist(), (plain.shape[0], plain.shape[1])
+
+
+def _resize(settings: dict[str, Any], crop: Size) -> int | Size | None:
+    size = settings.get("size") or {}
+    if size.get("shortest_edge"):
+        return max(int(size["shortest_edge"] / (settings.get("crop_pct") or 1)), *crop)
+    return (max(size["height"], crop[0]), max(size["width"], crop[1])) if size.get("height") else None

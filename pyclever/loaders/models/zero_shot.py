@@ -1,0 +1,40 @@
+"""An image-text model as a classifier of the data's class names."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from pyclever.clip.aligner import ClipAligner
+from pyclever.loaders.loaded import LoadedModel
+
+Names = tuple[Sequence[str], Sequence[str | None] | None]  # Of the classes, and their descriptions.
+
+
+class ZeroShot(nn.Module):
+    def __init__(self, aligner: ClipAligner) -> None:
+        super().__init__()
+        self.aligner = aligner
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.aligner.towers.model.logit_scale.exp() * self.aligner(x)
+
+
+def zero_shot(name: str, weights: Path | None, names: Callable[[], Names] | None) -> LoadedModel:
+    if weights or names is None:
+        raise ValueError("an image-text model takes class names, and no --weights: give the folder that holds them")
+    classes, descriptions = names()
+    aligner = ClipAligner.from_pretrained(name, classes, descriptions=descriptions)
+    steps, transforms = aligner.towers.prepare, import_module("torchvision.transforms")
+    size = steps.size if steps.fit == "squash" else max(steps.inner)
+    resize = transforms.Resize(size, transforms.InterpolationMode(steps.mode))
+    return LoadedModel(
+        ZeroShot(aligner).eval(),
+        prepare=None if steps.fit == "longest" else transforms.Compose([resize, transforms.CenterCrop(steps.size)]),
+        channels=3,
+        class_names=tuple(classes),
+        preprocessing=f"{steps.extra_repr()}; zero-shot, as in {aligner.prompts[0][0]!r}",
+        resize=size,
+        crop=steps.size,
+    )

@@ -1,0 +1,155 @@
+"""The rows and the summary of a run of evaluate()."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyclever.arguments import with_options
+from pyclever.attacks.api import Attack
+from pyclever.defences.defended import Defended, known_layout
+from pyclever.defences.shield.base import Shield
+from pyclever.errors import naming_inputs
+from pyclever.evaluation.api import evaluate
+from pyclever.evaluation.figures import LEVEL, SHARES, shown
+from pyclever.evaluation.result import CAVEAT, Evaluation
+from pyclever.layouts import layout_of
+from pyclever.loaders.data.inputs import Inputs
+from pyclever.runs.files import Row, replacing, rows_from
+from pyclever.runs.folder import CURVE, RESULTS, UNIVERSAL
+from pyclever.runs.kinds.accuracy import aligned, curve_of, statistics_of
+from pyclever.runs.kinds.base import Measured, Summary, Task
+from pyclever.runs.kinds.cost import costing
+from pyclever.runs.kinds.distortion import FAILED, METRICS, distortions, mean_of
+from pyclever.runs.prefetch import read
+from pyclever.threat.bounds import Bounds
+from pyclever.threat.norms import norm_name
+
+FAILURES = ("attack_failed", "nonfinite_output")
+_OFFLINE = tuple(name for name in METRICS if name != "lpips")  # That downloads a network.
+
+
+class Attacking(Task):
+    NAME, FUNCTIONS = "attack", (evaluate,)
+    COLUMNS = ("predicted", "target", "status", "attacked", "broken_at", "attack", "distance", "queries")
+    STATISTICS = ("robust_accuracy", "clean_accuracy")
+
+    def __init__(self, model: Any, options: Mapping[str, Any], metrics: Collection[str] = _OFFLINE) -> None:
+        super().__init__(model, options)
+        self.metrics, self._layout = metrics, options.get("layout") or known_layout(model)
+        listed = self.options.get("attack", "auto")
+        self._attacks = list(listed) if isinstance(listed, list | tuple) else [listed]
+        self.settings["defence"] = None
+        if isinstance(model, Defended):
+            self.settings["defence"] = model._describe()
+        elif isinstance(model, Shield):
+            self.settings["defence"] = with_options(type(model).__name__, {"threshold": model.threshold})
+
+    def subjects(self) -> dict[str, Callable[[Tensor], Any]]:
+        surrogates = {f"surrogate {i}": one.options["surrogate"] for i, one in self._named("transfer")}
+        return {"model": self.model._bare if isinstance(self.model, Defended) else self.model, **surrogates}
+
+    def prepare(
+        self, folder: Path, inputs: Inputs, indices: Sequence[int], stored: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        """A universal perturbation is fitted once, and all blocks and writers take it from the folder."""
+        if not (universal := self._named("universal")):
+            return {}
+        if len(universal) > 1:
+            raise ValueError("a run holds one universal perturbation")
+        (place, attack), began = universal[0], time.perf_counter()
+        if stored is None:
+            reads = (read(inputs, i) for i in indices)
+            first = next((one for one in reads if one.x is not None and one.label is not None), None)
+            if first is None or first.x is None:
+                raise ValueError("none of the inputs can be read")
+            with naming_inputs([inputs.ids[first.index]]):
+                fitted = evaluate(self.model, first.x[None], [first.label], **{**self.options, "attack": attack})
+            with replacing(folder / UNIVERSAL, binary=True) as file:
+                np.save(file, np.asarray(fitted.perturbation))
+        try:
+            perturbation = torch.from_numpy(np.load(folder / UNIVERSAL))
+        except (ValueError, EOFError, FileNotFoundError) as error:
+            raise ValueError(f"{folder / UNIVERSAL} is missing or damaged: restore it, or pass --overwrite") from error
+        self._attacks[place] = attack._with(perturbation=perturbation)
+        self.options["attack"] = self._attacks
+        return stored or {"fitting_seconds": time.perf_counter() - began}
+
+    def first_block(self, probing_seconds: float) -> int:
+        """A step costs a small model no more on many inputs than on a few. Probing costs about as much as four."""
+        return max(4, int(4 * self.BLOCK_SECONDS / (probing_seconds * max(self.settings["steps"], 1))))
+
+    def measure(self, x: Tensor, labels: list[int | None], advance: Callable[[float], object], keep: bool) -> Measured:
+        with costing(x.device) as cost:
+            result = evaluate(self.model, x, required(labels), progress=advance, **self.options)
+        assert result.adversarial is not None
+        broken, shape = [i for i, status in enumerate(result.status) if status == "broken"], x.shape[1:]
+        box, layout = Bounds.parse(self.settings["bounds"], shape), layout_of(shape, self._layout)
+        found = dict(
+            zip(broken, distortions(x[broken], result.adversarial[broken], box, layout, self.metrics), strict=True)
+        )
+        shared = {"adaptive": result.adaptive, "seconds": cost.seconds / len(x), "megabytes": cost.megabytes}
+        columns = {
+            **result._columns(),
+            "outcome": outcomes_of(result),
+            "distortion": [found.get(i, {}) for i in range(len(x))],
+            **{name: [value] * len(x) for name, value in shared.items()},
+        }
+        return Measured(columns, result.settings, result.adversarial if keep else None)
+
+    def _named(self, name: str) -> list[tuple[int, Attack]]:
+        return [(i, one) for i, one in enumerate(self._attacks) if isinstance(one, Attack) and one.name == name]
+
+    def summarise(self, rows: Sequence[Row]) -> Summary:
+        adaptive = rows[0]["adaptive"]
+        curve = curve_of(rows, [row["outcome"] for row in rows], self.settings["eps"], adaptive)
+        names = [*SHARES, *(["target_hit_rate"] if self.settings["target"] is not None else [])]
+        title = f"{norm_name(self.settings['norm'])}{'' if adaptive else ' non-adaptive'} attacks on {len(rows)} inputs"
+        lines = [f"{title}, with {LEVEL:.0%} intervals. {CAVEAT}", ""]
+        table = [[f"{figures.eps:.4g}", *(shown(figures, name) for name in names)] for figures in curve]
+        lines += aligned([["eps", *(name.replace("_", " ") for name in names)], *table])
+        statuses, broken = Counter(row["status"] for row in rows), [row for row in rows if row["status"] == "broken"]
+        lines += ["", f"  at eps {curve[-1].eps:.4g}: {_counted(statuses)}"]
+        if broken:
+            lines.append(f"  broken first by: {_counted(Counter(row['attack'] for row in broken))}")
+        means = {name: mean for name in METRICS if (mean := mean_of(broken, name)) is not None}
+        if means:
+            listed = (f"{name} {mean if mean == FAILED else format(mean, '.4g')}" for name, mean in means.items())
+            lines.append(f"  their examples' means: {', '.join(listed)}")
+        unknown = any(math.isnan(figures.robust_accuracy) for figures in curve)
+        return Summary(
+            lines,
+            {
+                **statistics_of(curve[-1], names),
+                **{name: math.nan if isinstance(mean, str) else mean for name, mean in means.items()},
+            },
+            sum(statuses[status] for status in FAILURES),
+            (sum(row["correct"] for row in rows), len(rows)),
+            sorted(broken, key=lambda row: (row["broken_at"], row["distance"])),
+            {CURVE: [{"eps": figures.eps, **statistics_of(figures, names)} for figures in curve]},
+            f"robust accuracy is unknown; the status column of {RESULTS} says why" if unknown else None,
+        )
+
+
+def required(labels: Sequence[int | None]) -> list[int]:
+    if None in labels:
+        raise ValueError(
+            "accuracy needs labels for every input: an array y, a column label, or a folder for each class"
+        )
+    return [label for label in labels if label is not None]
+
+
+def outcomes_of(result: Evaluation) -> list[Row]:
+    """All that the figures need of each input."""
+    fields = ("predicted", "target", "attacked", "judged", "candidates", "accepted_candidates")
+    return rows_from({name: getattr(result, name).tolist() for name in fields})
+
+
+def _counted(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.most_common())

@@ -1,0 +1,64 @@
+"""The rows and the summary of a run of audit()."""
+
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import median
+
+from torch import Tensor
+
+from pyclever.auditing.api import audit
+from pyclever.auditing.findings import MESSAGES
+from pyclever.errors import name_inputs
+from pyclever.evaluation.figures import interval, with_interval
+from pyclever.runs.files import Row
+from pyclever.runs.kinds.base import Measured, Summary
+from pyclever.runs.kinds.score import Scoring, fit_columns
+from pyclever.scoring.api import clever
+
+
+class Auditing(Scoring):
+    NAME, FUNCTIONS, BLOCK_SECONDS = "audit", (clever, audit), 60.0
+    COLUMNS = (*Scoring.COLUMNS, "refined", "attack_distance", "reached", "audit_status", "findings")
+    STATISTICS = ("refined_median", "distance_median", *Scoring.STATISTICS)
+
+    def measure(self, x: Tensor, labels: list[int | None], advance: Callable[[float], object], keep: bool) -> Measured:
+        result = audit(self.model, x, progress=advance, keep_adversarial=keep, **self.options)
+        return Measured({**result._columns(), **fit_columns(result.scores)}, result.settings, result.adversarial)
+
+    def summarise(self, rows: Sequence[Row]) -> Summary:
+        summary = super().summarise(rows)
+        concerned = {code: [i for i, row in enumerate(rows) if code in row["findings"].split()] for code in MESSAGES}
+        scored = [row for row in rows if not math.isnan(row["score"])]
+        found = [row for row in rows if math.isfinite(row["attack_distance"])]
+        lines = [
+            "",
+            "Against real adversarial examples",
+            f"  examples      found for {len(found)} of {len(rows)} inputs",
+        ]
+        statistics = dict.fromkeys(("refined_median", "distance_median", "contradicted"), math.nan)
+        if scored:
+            hits = len(concerned["contradicted"])
+            statistics["contradicted"] = hits / len(scored)
+            share = with_interval(hits / len(scored), interval(hits, len(scored)))
+            lines.append(f"  contradicted  {hits} of {len(scored)} CLEVER scores: {share}")
+            lines.append(f"  clamped       {sum(row['audit_status'] == 'clamped' for row in rows)} refined scores")
+        if right := [row for row in scored if row["correct"] is not False]:
+            for name, column in (("refined", "refined"), ("distance", "attack_distance")):
+                statistics[f"{name}_median"] = median(row[column] for row in right)
+            lines.append(
+                "  medians       "
+                + ", ".join(f"{name} {statistics[f'{name}_median']:.4g}" for name in ("refined", "distance"))
+            )
+        if pairs := [row for row in found if not math.isnan(row["score"]) and row["attack_distance"] > 0]:
+            ratios = (median(row[column] / row["attack_distance"] for row in pairs) for column in ("score", "refined"))
+            lines.append(
+                "  tightness     CLEVER {:.2f} and refined {:.2f} of the distance, in the median".format(*ratios)
+            )
+        lines += ["", "Findings" if any(concerned.values()) else "No findings"]
+        for code, inputs in concerned.items():
+            if inputs:
+                lines.append(f"  {code}: {name_inputs(inputs)}")
+                lines += textwrap.wrap(MESSAGES[code], 116, initial_indent=" " * 4, subsequent_indent=" " * 4)
+        return replace(summary, lines=summary.lines + lines, statistics={**summary.statistics, **statistics})

@@ -1,0 +1,120 @@
+"""What the runner needs to know about a command."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from pyclever.arguments import budget
+from pyclever.attacks.api import Attack
+from pyclever.columns import Columns
+from pyclever.errors import name_of
+from pyclever.loaders.data.inputs import Inputs
+from pyclever.runs.files import Row
+from pyclever.scoring.radius import parse_radius
+from pyclever.threat.flows import parse_threat
+
+# These change a result by rounding at most, so a run may go on with others.
+_FREE = ("chunk", "backend", "engine", "progress", "keep_adversarial")
+
+
+@dataclass(frozen=True)
+class Measured:
+    columns: Columns  # Those of results.csv, and any that only the journal keeps.
+    settings: Mapping[str, Any]
+    examples: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Summary:
+    lines: list[str]
+    statistics: dict[str, float]
+    failed: int  # Rows without a result.
+    accuracy: tuple[int, int]  # The model's correct classes, and the labelled inputs.
+    weakest: Sequence[Row]
+    tables: Mapping[str, list[Row]] = field(default_factory=dict)  # By file name.
+    failure: str | None = None  # Why the run as a whole has no result.
+
+
+class Task:
+    NAME: ClassVar[str]
+    FUNCTIONS: ClassVar[tuple[Callable[..., Any], ...]]  # Whose keyword arguments are the options.
+    COLUMNS: ClassVar[tuple[str, ...]]
+    STATISTICS: ClassVar[tuple[str, ...]]  # The first is the headline.
+    NEEDS_LABELS: ClassVar[bool] = True
+    BLOCK_SECONDS: ClassVar[float] = 60.0  # What a kill may cost. An attack gains much from a large block.
+
+    def __init__(self, model: Callable[[Tensor], Any], options: Mapping[str, Any]) -> None:
+        self.model, self.options = model, dict(options)
+        parameters = (one for function in self.FUNCTIONS for one in inspect.signature(function).parameters.values())
+        defaults = {one.name: one.default for one in parameters if one.kind == one.KEYWORD_ONLY}
+        if unknown := [name for name in options if name not in defaults]:
+            raise TypeError(f"{self.NAME} takes no option {unknown[0]!r}")
+        if lacking := [
+            name for name, default in defaults.items() if default is inspect.Parameter.empty and name not in options
+        ]:
+            raise TypeError(f"{self.NAME} needs the option {lacking[0]!r}")
+        self.settings = {
+            name: _plain(name, value) for name, value in {**defaults, **options}.items() if name not in _FREE
+        }
+        self.defaults = {
+            name: _plain(name, value)
+            for name, value in defaults.items()
+            if name not in _FREE and value is not inspect.Parameter.empty
+        }
+
+    @classmethod
+    def for_inputs(cls, options: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
+        """The options, and for an attack on videos that a loader has arranged, their layout."""
+        return {**options, **({"layout": "CTHW"} if inputs.viewer is not None and cls.NEEDS_LABELS else {})}
+
+    def subjects(self) -> dict[str, Callable[[Tensor], Any]]:
+        """The models whose weights identify the run. The first gives the classes."""
+        return {"model": self.model}
+
+    def objects(self) -> dict[str, Any]:
+        """All that the settings know by name at most, for the run's description."""
+        found: dict[str, Any] = {"model": self.model}
+        for name in (name for name in self.options if name not in _FREE):
+            listed = value if isinstance(value := self.options[name], list | tuple) else [value]
+            for i, one in enumerate(listed):
+                if callable(one) or isinstance(one, Attack):
+                    found[f"{name}[{i}]" if i else name] = one
+        return found
+
+    def prepare(
+        self, folder: Path, inputs: Inputs, indices: Sequence[int], stored: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        """Get ready, with what the run's first writer returned here if there was one."""
+        return {}
+
+    def first_block(self, probing_seconds: float) -> int:
+        """How many inputs to start with, given how long it took to try the models."""
+        return 4
+
+    def measure(self, x: Tensor, labels: list[int | None], advance: Callable[[float], object], keep: bool) -> Measured:
+        raise NotImplementedError
+
+    def summarise(self, rows: Sequence[Row]) -> Summary:
+        """From the journal's records, without the errors."""
+        raise NotImplementedError
+
+
+def _plain(name: str, value: Any) -> Any:
+    """One spelling for each setting, so that equal ones compare equal."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    several = isinstance(value, list | tuple)
+    if name == "norm":
+        return parse_threat(value)
+    if name == "eps":
+        return sorted({budget("eps", one) for one in (value if several else [value])})
+    if name == "attack":
+        return [name_of(one) for one in (value if several else [value])]
+    if name == "target" and several:
+        raise ValueError("a run takes one target or a rule for all its inputs, and not a list")
+    if name == "radius" and (value is None or isinstance(value, str)):
+        return parse_radius(value)
+    return [_plain("", one) for one in value] if several else name_of(value) if callable(value) else value

@@ -1,0 +1,66 @@
+"""How far, and how visibly, each example lies from its input."""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pyclever.errors import first_line, warn
+from pyclever.layouts import CHANNELS, as_frames, has_channels_last
+from pyclever.metrics import learned, vmaf
+from pyclever.metrics.similarity import psnr, ssim, ssim_window
+from pyclever.runs.files import Row
+from pyclever.threat.bounds import Bounds
+
+METRICS = ("l2", "linf", "psnr", "ssim", "lpips", "vmaf")
+FAILED = "failed"
+_ELEMENTS = 2**20  # At once, so that SSIM's moments stay in the cache.
+
+
+def distortions(x: Tensor, examples: Tensor, box: Bounds, layout: str | None, wanted: Collection[str]) -> list[Row]:
+    """For each example, the metrics that have a meaning for it. One that fails has the word FAILED, and a warning."""
+    rows: list[Row] = [{} for _ in x]
+    size = max(1, _ELEMENTS // x.shape[1:].numel())
+    parts = list(zip(x.split(size), examples.to(x.device).split(size), strict=True)) if len(x) else []
+    for name, metric in _applicable(x.shape[1:], box, layout):
+        if name in wanted:
+            try:
+                values = [value for a, b in parts for value in metric(a.to(b.dtype), b).tolist()]
+            except Exception as error:  # Another library's, which must not cost the attack's result.
+                warn(f"The metric {name} failed: {first_line(error)}")
+                values = [FAILED] * len(rows)
+            for row, value in zip(rows, values, strict=True):
+                row[name] = value
+    return rows
+
+
+def _applicable(shape: torch.Size, box: Bounds, layout: str | None) -> Iterator[tuple[str, Callable[..., Tensor]]]:
+    def in_unit_range(metric: Callable[[Tensor, Tensor], Tensor], frames: bool, *pair: Tensor) -> Tensor:
+        lower, upper = (side.to(pair[0]) for side in box.sides)
+        scaled = [(one - lower) / (upper - lower).clamp(min=1e-30) for one in pair]
+        return metric(*(as_frames(one, layout) if frames else one for one in scaled))
+
+    yield "l2", lambda a, b: (a - b).flatten(1).norm(dim=1)
+    yield "linf", lambda a, b: (a - b).flatten(1).abs().amax(1)
+    if not all(side.isfinite().all() for side in box.sides):
+        return
+    yield "psnr", partial(in_unit_range, psnr, False)
+    if has_channels_last(shape):
+        return
+    if len(shape) > 1 and ssim_window(shape):
+        yield "ssim", partial(in_unit_range, ssim, False)
+    if (layout or len(shape) == 3) and shape[(layout or "C").index("C")] in CHANNELS:
+        if min(shape[-2:]) >= learned.LEAST_SIDE and learned.is_installed():
+            yield "lpips", partial(in_unit_range, learned.lpips, True)
+        if layout and min(shape[-2:]) >= vmaf.LEAST_SIDE and vmaf.is_installed():
+            yield "vmaf", partial(in_unit_range, vmaf.vmaf, True)
+
+
+def mean_of(rows: Collection[Row], name: str) -> float | str | None:
+    """Over the rows with an example. None if none has the metric, and FAILED unless all have."""
+    found = [row["distortion"] for row in rows if row.get("distortion")]
+    if not any(name in one for one in found):
+        return None
+    values = [one.get(name) for one in found]
+    return FAILED if FAILED in values or None in values else sum(map(float, values)) / len(values)

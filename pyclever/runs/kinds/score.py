@@ -1,0 +1,87 @@
+"""The rows and the summary of a run of clever()."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from pyclever.columns import Columns, numbers
+from pyclever.errors import warn
+from pyclever.runs.files import Row
+from pyclever.runs.folder import RESULTS
+from pyclever.runs.kinds.base import Measured, Summary, Task
+from pyclever.scoring.api import clever
+from pyclever.scoring.result import CAVEAT, FAILURES, CleverResult
+from pyclever.threat.norms import norm_name
+
+_QUANTILES = {"min": 0, "p5": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "max": 1}
+_MOST_CAPPED = 0.2
+
+
+class Scoring(Task):
+    NAME: ClassVar[str] = "score"
+    FUNCTIONS: ClassVar[tuple] = (clever,)
+    COLUMNS: ClassVar[tuple[str, ...]] = (
+        "predicted",
+        "target",
+        "score",
+        "status",
+        "low",
+        "high",
+        "margin",
+        "lipschitz",
+        "radius",
+        "fit_status",
+    )
+    STATISTICS: ClassVar[tuple[str, ...]] = ("median", "mean", "min", "p5", "p25", "p75", "p95", "max", "accuracy")
+    NEEDS_LABELS: ClassVar[bool] = False
+    BLOCK_SECONDS: ClassVar[float] = 15.0
+
+    def measure(self, x: Tensor, labels: list[int | None], advance: Callable[[float], object], keep: bool) -> Measured:
+        result = clever(self.model, x, progress=advance, **self.options)
+        return Measured({**result._columns(), **fit_columns(result)}, result.settings)
+
+    def summarise(self, rows: Sequence[Row]) -> Summary:
+        """A misclassified input's score measures a wrong prediction, so those stand apart."""
+        scored = [row for row in rows if row["status"] not in FAILURES]
+        right, wrong = ([row for row in scored if (row["correct"] is False) == side] for side in (False, True))
+        accuracy = sum(row["correct"] is True for row in rows), sum(row["correct"] is not None for row in rows)
+        statistics = {**_spread(right), "accuracy": accuracy[0] / accuracy[1] if accuracy[1] else math.nan}
+        lines = [f"{norm_name(self.settings['norm'])} scores of {len(scored)} of {len(rows)} inputs. {CAVEAT}", ""]
+        if failures := Counter(row["status"] for row in rows if row["status"] in FAILURES):
+            lines.append("  no score   " + ", ".join(f"{count} {status}" for status, count in failures.items()))
+        weakest = sorted(right, key=lambda row: row["score"])
+        if right:
+            statistics["capped"] = capped = sum(row["status"] == "capped" for row in right) / len(right)
+            if capped > _MOST_CAPPED:
+                warn(
+                    f"{capped:.0%} of the scores reached the radius, which hides how they differ. Use a larger radius."
+                )
+            lines += [
+                f"  mean       {statistics['mean']:.4g}",
+                "  quantiles  " + "   ".join(f"{name} {statistics[name]:.4g}" for name in _QUANTILES),
+                f"  capped     {capped:.0%} reached the radius",
+            ]
+        if wrong:
+            statistics["misclassified_median"] = _spread(wrong)["median"]
+            lines.append(
+                f"  apart      {len(wrong)} misclassified, with a median of {statistics['misclassified_median']:.4g}"
+            )
+        lines += ["", "Weakest inputs"] if weakest else []
+        for row in weakest[:5]:
+            lines.append(f"  {row['score']:<10.4g} {row['id']}  (predicted {row['predicted']}, rival {row['target']})")
+        failure = None if scored else f"no input could be scored; the status column of {RESULTS} says why"
+        return Summary(lines, statistics, len(rows) - len(scored), accuracy, weakest, failure=failure)
+
+
+def fit_columns(result: CleverResult) -> Columns:
+    fits = np.stack([result.fit.location, result.fit.shape, result.fit.scale, result.fit.ks_pvalue], axis=1)
+    return {"maxima": [numbers(row) for row in result.maxima], "fit": fits.tolist()}
+
+
+def _spread(rows: Sequence[Row]) -> dict[str, float]:
+    scores = np.array([row["score"] for row in rows] or [math.nan])
+    return {"mean": float(scores.mean()), **{name: float(np.quantile(scores, q)) for name, q in _QUANTILES.items()}}

@@ -1,0 +1,136 @@
+"""The rows of a shield's evaluation, with its calibration and its baselines."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pyclever.columns import Columns, classes, numbers
+from pyclever.defences.shield.base import Shield
+from pyclever.defences.shield.multi import MultiShield
+from pyclever.defences.shield.neural import NeuralRejection
+from pyclever.errors import naming_inputs
+from pyclever.evaluation.api import evaluate
+from pyclever.loaders.data.inputs import Inputs
+from pyclever.runs.bytecode import digest
+from pyclever.runs.files import Row, rows_from
+from pyclever.runs.kinds.attack import outcomes_of, required
+from pyclever.runs.kinds.base import Measured, Summary, Task
+from pyclever.runs.kinds.shield_summary import MAIN, summarise
+from pyclever.runs.prefetch import read
+
+MOST_TRAINING = 5000
+_CHUNK = 16
+_BASELINES = {"Neural Rejection": 1, "Deep Neural Rejection": 3}  # Their layers.
+
+
+class Shielding(Task):
+    """The first writer calibrates, on the inputs asked of it. Its thresholds then hold for the whole run."""
+
+    NAME, FUNCTIONS = "shield", (evaluate,)
+    COLUMNS = (
+        "predicted",
+        "status",
+        "classifier",
+        "rejection_score",
+        "non_adaptive_status",
+        "non_adaptive_class",
+        "adaptive_status",
+        "adaptive_class",
+    )
+    STATISTICS = (
+        "adaptive_robust_accuracy",
+        "adaptive_correct_or_rejected",
+        "clean_accuracy",
+        "non_adaptive_robust_accuracy",
+        "non_adaptive_correct_or_rejected",
+    )
+
+    def __init__(
+        self,
+        model: Any,
+        options: Mapping[str, Any],
+        training: Inputs | None = None,
+        rejection_rate: float | None = None,
+    ) -> None:
+        if not isinstance(model, MultiShield):
+            raise TypeError(f'the command "shield" takes a MultiShield, got {type(model).__name__}')
+        super().__init__(model, options)
+        self.main, self.rejection_rate = model, rejection_rate
+        self.shields: dict[str, Shield] = {MAIN: model}
+        prompts = getattr(getattr(model.aligner, "network", model.aligner), "prompts", None)
+        self.settings |= {"threshold": model.threshold, "rejection_rate": rejection_rate, "baselines": None}
+        self.settings["prompts"] = prompts and f"{prompts[0][0]!r} and others, {digest(repr(prompts))}"
+        if training is not None:
+            if not isinstance(model.classifier, nn.Module):
+                raise TypeError("the baselines read a network's layers, so --model must give an nn.Module")
+            x, y = training.gather(training.spread(MOST_TRAINING))
+            self.settings["baselines"] = f"fitted on {len(x)} inputs, {digest(x.numpy().tobytes() + repr(y).encode())}"
+            self.shields |= {
+                name: NeuralRejection.fit(model.classifier, x, required(y), layers=count)
+                for name, count in _BASELINES.items()
+            }
+
+    def subjects(self) -> dict[str, Callable[[Tensor], Any]]:
+        return {"classifier": self.main.classifier, "aligner": self.main.aligner}
+
+    def prepare(
+        self, folder: Path, inputs: Inputs, indices: Sequence[int], stored: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        if stored is not None:
+            for name, shield in self.shields.items():
+                shield.threshold = stored["thresholds"][name]
+        elif self.rejection_rate is not None or len(self.shields) > 1:
+            scores = self._scores(self.main, inputs, indices)
+            if self.rejection_rate is not None:
+                self.main._calibrate_on(scores, self.rejection_rate)
+            rate = self.main._rejects(scores).double().mean().item()
+            for baseline in list(self.shields.values())[1:]:
+                baseline._calibrate_on(self._scores(baseline, inputs, indices), min(rate, 1 - 1e-9))
+        return {"thresholds": {name: shield.threshold for name, shield in self.shields.items()}}
+
+    def _scores(self, shield: Shield, inputs: Inputs, indices: Sequence[int]) -> Tensor:
+        parts = []
+        for first in range(0, len(indices), _CHUNK):
+            found = {inputs.ids[i]: x for i in indices[first : first + _CHUNK] if (x := read(inputs, i).x) is not None}
+            if found:
+                with naming_inputs(list(found)):
+                    parts.append(
+                        shield._surveyed(torch.stack(list(found.values())), self.options.get("chunk") or _CHUNK)[1]
+                    )
+        return torch.cat(parts)
+
+    def measure(self, x: Tensor, labels: list[int | None], advance: Callable[[float], object], keep: bool) -> Measured:
+        def part_done(amount: float) -> None:
+            advance(amount / len(self.shields))
+
+        results = {
+            name: evaluate(
+                shield, x, required(labels), progress=part_done, keep_adversarial=keep and name == MAIN, **self.options
+            )
+            for name, shield in self.shields.items()
+        }
+        stages = {
+            name: {**one.parts, "adaptive" if one.adaptive else "non-adaptive": one} for name, one in results.items()
+        }
+        result, chunk = results[MAIN], self.options.get("chunk") or _CHUNK
+        with torch.no_grad():
+            scores = torch.cat([self.main.rejection_score(part).cpu() for part in x.split(chunk)])
+        columns: Columns = {
+            "predicted": classes(result.predicted),
+            "status": result.status if result.adaptive else [f"{status} (non-adaptive)" for status in result.status],
+            "classifier": classes(result.parts["classifier"].predicted),
+            "rejection_score": numbers(scores),
+            "outcomes": rows_from(
+                {f"{name}/{stage}": outcomes_of(one) for name, some in stages.items() for stage, one in some.items()}
+            ),
+        }
+        for attack in ("non-adaptive", "adaptive")[: 1 + result.adaptive]:
+            one, prefix = stages[MAIN][attack], attack.replace("-", "_")
+            columns |= {f"{prefix}_status": one.status, f"{prefix}_class": classes(one.attacked[:, -1])}
+        return Measured(columns, result.settings, result.adversarial)
+
+    def summarise(self, rows: Sequence[Row]) -> Summary:
+        return summarise(rows, self.settings, {name: shield.threshold for name, shield in self.shields.items()})

@@ -1,0 +1,83 @@
+"""The files that follow from a run's journals: results.csv, and for a complete run its summary and thumbnails."""
+
+from collections.abc import Sequence
+
+from pyclever.errors import naming_inputs, printable, warn
+from pyclever.loaders.data.inputs import Inputs
+from pyclever.runs.files import Row, replacing, write_csv, write_json
+from pyclever.runs.folder import ERROR, RESULTS, RETRIED, STATISTICS, SUMMARY, Folder
+from pyclever.runs.kinds.base import Summary, Task
+from pyclever.runs.thumbnails import write_thumbnails
+
+FEWEST_FOR_CHANCE = 20
+
+
+def header_of(task: Task) -> list[str]:
+    return ["id", "label", *task.COLUMNS, "correct", "error", *(["clip"] if task.settings.get("eight_bit") else [])]
+
+
+def write_results(folder: Folder, task: Task, inputs: Inputs, *, retried: bool = True) -> list[Row]:
+    """The records in the data's order. The error of an input that has left the data leaves with it."""
+    records = folder.records()
+    rows = [
+        records[name] for name in inputs.ids if name in records and (retried or records[name]["status"] not in RETRIED)
+    ]
+    write_csv(folder.path / RESULTS, header_of(task), rows)
+    return rows
+
+
+def conclude(folder: Folder, task: Task, inputs: Inputs, chosen: Sequence[int]) -> None:
+    rows, manifest = write_results(folder, task, inputs), folder.manifest()
+    assert manifest is not None
+    if not {inputs.ids[i] for i in chosen} <= {row["id"] for row in rows}:  # Other shards are still to come.
+        folder.reopen()
+        return
+    errors, measured = [row for row in rows if row["status"] == ERROR], [row for row in rows if row["status"] != ERROR]
+    with naming_inputs([row["id"] for row in measured]):
+        summary = (
+            task.summarise(measured) if measured else Summary([], {}, 0, (0, 0), [], failure="every input had an error")
+        )
+    _warn_if_near_chance(*summary.accuracy, next(iter(manifest["models"].values()))["classes"])
+
+    lines = list(summary.lines)
+    if errors:
+        warn(f"{len(errors)} of {len(rows)} inputs had an error. Running again tries them again.")
+        lines += [
+            "",
+            f"Errors: {len(errors)} of {len(rows)} inputs",
+            *(f"  {row['id']}: {row['error']}" for row in errors[:5]),
+        ]
+    tuning: Row = next((line["tuning"] for line in folder.lines() if "tuning" in line), {})
+    settings = {**manifest["sources"], **manifest["settings"], **manifest["state"], **tuning}
+    lines += ["", "Settings", *(f"  {key:<16} {value}" for key, value in settings.items())]
+    with replacing(folder.path / SUMMARY) as file:
+        file.write("\n".join(map(printable, lines)) + "\n")
+    for name, table in summary.tables.items():
+        write_csv(folder.path / name, list(table[0]), table)
+    write_thumbnails(folder.path, inputs, summary.weakest, manifest["settings"])
+    counts = {"inputs": len(rows), "errors": len(errors), "failed": summary.failed + len(errors)}
+    removed = sorted(folder.records().keys() - set(inputs.ids))
+    # Last, since it marks the run as complete.
+    write_json(
+        folder.path / STATISTICS,
+        {
+            "command": task.NAME,
+            **counts,
+            "removed": removed,
+            "failure": summary.failure,
+            "statistics": summary.statistics,
+            "settings": settings,
+        },
+    )
+
+
+def is_near_chance(correct: int, labelled: int, classes: int) -> bool:
+    return correct < labelled * (1 / classes + 0.1 * (1 - 1 / classes))
+
+
+def _warn_if_near_chance(correct: int, labelled: int, classes: int) -> None:
+    if labelled >= FEWEST_FOR_CHANCE and is_near_chance(correct, labelled, classes):
+        warn(
+            f"The model gets {correct} of {labelled} inputs right, which is near chance for {classes} classes. The "
+            "preprocessing or the labels are probably wrong."
+        )

@@ -1,0 +1,139 @@
+"""From margins, maxima and fits to scores and statuses. This is where a failure must not turn into a number."""
+
+import math
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyclever.backends.base import Backend
+from pyclever.errors import name_inputs, warn
+from pyclever.fit.result import DEFAULT_PENALTY, from_table, unfitted_row
+from pyclever.scoring.estimation import Estimates
+from pyclever.scoring.margins import equal_groups
+from pyclever.scoring.result import CleverResult
+
+_DOUBTS = {
+    "nonfinite_output": "The model's logits are NaN or infinite at {}, so the score there is NaN.",
+    "nonfinite_gradient": "Gradients or logits are NaN or infinite in the ball around {}, so the score there is NaN.",
+    "zero_gradient": (
+        "Every gradient is zero around {}, so the score there is NaN. That is no sign of robustness: rounding, a "
+        "threshold or a saturated activation hides the gradients."
+    ),
+}
+
+
+def _fit_of(backend: Backend) -> Callable[[np.ndarray, float], np.ndarray]:
+    """The reference's is imported only when it is needed, since SciPy takes most of a second."""
+    return import_module("pyclever.fit.reference" if backend.NAME == "reference" else "pyclever.fit.native").fit_table
+
+
+class Verdicts:
+    """The rows of a result, filled in as the inputs are measured. Only each deciding rival's maxima are kept."""
+
+    def __init__(self, logits: Tensor, predicted: Tensor, target: Tensor, radii: Tensor, batches: int) -> None:
+        count = len(logits)
+        self._dtype = radii.dtype
+        self._logits, self._radii = logits.double().numpy(), radii.double().numpy().copy()
+        self._predicted, self._target = predicted.numpy(), target.numpy().copy()
+        self._numbers = {name: np.full(count, math.nan) for name in ("score", "margin", "lipschitz", "low", "high")}
+        self._maxima = np.full((count, batches), math.nan)
+        self._fits = np.tile(unfitted_row(), (count, 1))
+        self._by_class = {name: np.full(logits.shape, math.nan) for name in ("class_scores", "class_lipschitz")}
+        self._scored = np.zeros(logits.shape, dtype=bool)
+        self._partly_flat = np.zeros(count, dtype=bool)
+        self._status = np.select(  # These stand for the inputs that are never measured.
+            [self._predicted < 0, self._target == self._predicted],
+            ["nonfinite_output", "target_is_prediction"],
+            "no_rival",
+        ).astype(object)
+
+    def record(self, inputs: Tensor, found: Estimates, backend: Backend) -> None:
+        """Fit and judge these inputs. The estimates are on the CPU."""
+        self._radii[inputs.numpy()] = found.radii.double().numpy()
+        for rows, columns in equal_groups(found.scored):
+            chosen = rows[:, None], columns
+            parts = found.classes[chosen], found.maxima[chosen], found.anchors[chosen]
+            self._judge(inputs[rows], *parts, backend, None if found.slopes is None else found.slopes[chosen])
+
+    def _judge(
+        self, inputs: Tensor, rivals: Tensor, maxima: Tensor, anchors: Tensor, backend: Backend, slopes: Tensor | None
+    ) -> None:
+        """Judge inputs (I,) by their rivals (I, R), the maxima (I, R, batches) and the norms at the inputs (I, R).
+
+        For a second-order score those are norms of Hessians, and `slopes` (I, R) the gradient norms at the inputs.
+        """
+        rows, classes, data = inputs.numpy(), rivals.numpy(), maxima.double().numpy()
+        floor = anchors.double().numpy()
+        table = _fit_of(backend)(data.reshape(-1, data.shape[2]), DEFAULT_PENALTY).reshape(*classes.shape, -1)
+        fit = from_table(table)
+        radius = self._radii[rows, None]
+        margin = self._logits[rows, self._predicted[rows], None] - self._logits[rows[:, None], classes]
+
+        def steepness(endpoint: np.ndarray) -> np.ndarray:
+            bound = np.maximum(endpoint, floor)
+            if slopes is None:
+                return bound
+            # The mean slope of margin - slope u - bound u^2 / 2 on the way to its root.
+            slope = slopes.double().numpy()
+            with np.errstate(invalid="ignore"):
+                return (slope + np.sqrt(slope**2 + 2 * bound * margin)) / 2
+
+        lipschitz = steepness(fit.location)
+        broken, flat = ~np.isfinite(lipschitz), lipschitz == 0
+        all_flat = flat.all(1)
+        failed = broken | all_flat[:, None] | (flat & (margin > 0))
+
+        def distance(endpoint: np.ndarray) -> np.ndarray:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return np.where(failed, math.nan, np.where(margin == 0, 0.0, margin / steepness(endpoint)))
+
+        uncapped = distance(fit.location)
+        # A broken rival decides, since it might have been the nearest. A flat one decides only if all are flat.
+        order = np.where(broken, -math.inf, np.where(all_flat[:, None], margin, np.nan_to_num(uncapped, nan=math.inf)))
+        deciding = np.arange(len(rows)), order.argmin(1)
+        scores = np.minimum(uncapped, radius)
+        for name, values in {
+            "score": scores,
+            "margin": margin,
+            "lipschitz": np.where(broken, math.nan, lipschitz),
+            "low": np.minimum(distance(fit.high), radius),
+            "high": np.minimum(distance(fit.low), radius),
+        }.items():
+            self._numbers[name][rows] = values[deciding]
+        self._target[rows], self._maxima[rows], self._fits[rows] = classes[deciding], data[deciding], table[deciding]
+        self._by_class["class_scores"][rows[:, None], classes] = scores
+        self._by_class["class_lipschitz"][rows[:, None], classes] = np.where(broken, math.nan, lipschitz)
+        self._scored[rows[:, None], classes] = True
+        self._partly_flat[rows] = (flat & failed).any(1) & ~failed[deciding]
+        self._status[rows] = np.select(
+            [broken.any(1), all_flat, margin[deciding] == 0, uncapped[deciding] >= radius[:, 0]],
+            ["nonfinite_gradient", "zero_gradient", "tie", "capped"],
+            "ok",
+        )
+
+    def warn_of_doubts(self) -> None:
+        for status, message in _DOUBTS.items():
+            if inputs := np.flatnonzero(self._status == status).tolist():
+                warn(message.format(name_inputs(inputs)))
+        if inputs := np.flatnonzero(self._partly_flat).tolist():
+            warn(
+                f"Every gradient toward some classes is zero around {name_inputs(inputs)}. Those classes are NaN in "
+                "class_scores, and the score is the least over the others."
+            )
+
+    def result(self, backend: str, settings: dict[str, Any]) -> CleverResult:
+        numbers = {**self._numbers, "radius": self._radii, "maxima": self._maxima, **self._by_class}
+        return CleverResult(
+            **{name: torch.from_numpy(values).to(self._dtype) for name, values in numbers.items()},
+            predicted=torch.from_numpy(self._predicted),
+            target=torch.from_numpy(self._target),
+            status=tuple(map(str, self._status)),
+            fit=from_table(self._fits),
+            scored=torch.from_numpy(self._scored),
+            backend=backend,
+            settings=settings,
+        )

@@ -1,0 +1,107 @@
+"""One model of a suite, loaded once with its data, and made into the task of each of its cells."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyclever.adapter.outputs import AsLogits, Output
+from pyclever.attacks.api import Attack
+from pyclever.defences.defended import Defended
+from pyclever.defences.shield.multi import MultiShield
+from pyclever.loaders.data.inputs import Inputs, Item
+from pyclever.loaders.pairing import load_aligner, load_pair
+from pyclever.runs.kinds.attack import Attacking
+from pyclever.runs.kinds.base import Task
+from pyclever.runs.kinds.distortion import METRICS
+from pyclever.runs.kinds.score import Scoring
+from pyclever.runs.plan import Plan
+from pyclever.runs.prefetch import read, stamp_of
+from pyclever.suites.cells import Cell
+from pyclever.suites.entries import SHIELD, AttackEntry, DefenceEntry, ModelEntry
+from pyclever.suites.file import Suite
+from pyclever.suites.folder import BLIND
+
+_KEPT_ELEMENTS = 2**28  # Of decoded inputs, which every cell reads again.
+_FITTING_INPUTS = 256
+
+
+class Station:
+    def __init__(self, suite: Suite, model: ModelEntry, plan: Plan) -> None:
+        assert plan.device is not None
+        self._suite, self._plan, self._device = suite, plan, plan.device
+        self._pair = load_pair(model.spec, suite.data, plan.device)
+        self._pair.require_pixel_bounds(suite.common["bounds"])
+        self.inputs, self.sources = _remembering(self._pair.inputs), self._pair.sources
+        self.chosen = plan.chosen(len(self.inputs.ids), suite.common["seed"])
+        self._made: dict[int, Any] = {}  # By the id of an entry.
+
+    def task(self, cell: Cell) -> Task:
+        suite, output = self._suite, self._pair.loaded.output
+        common = {**suite.common, "output": output.key, "output_kind": output.kind}
+        if cell.attack is None:
+            return Scoring(self._pair.model, {**common, **(suite.clever or {}), "norm": cell.names["norm"]})
+        options = {
+            **common,
+            **cell.attack.arguments,
+            "eight_bit": suite.eight_bit,
+            "adaptive": cell.mode != BLIND,
+        }
+        options = Attacking.for_inputs({**options, "attack": self._attack(cell.attack)}, self.inputs)
+        model = self._pair.model if cell.defence is None else self._defended(cell.defence)
+        return Attacking(model, options, METRICS if suite.metrics is None else suite.metrics)
+
+    def _defended(self, entry: DefenceEntry) -> Any:
+        if entry.defence != SHIELD:
+            return Defended(self._pair.model, entry.defence, bounds=self._suite.common["bounds"], **entry.options)
+        if id(entry) not in self._made:
+            spec, templates = entry.options["aligner"], entry.options.get("templates")
+            self._made[id(entry)] = load_aligner(spec, self._pair, self._suite.data, self._device, templates)
+        return MultiShield(self._pair.model, self._made[id(entry)], threshold=entry.options.get("threshold", 0.0))
+
+    def _attack(self, entry: AttackEntry) -> Any:
+        if not isinstance(entry.attack, str):
+            return entry.attack
+        if entry.attack not in ("transfer", "universal"):
+            return Attack(entry.attack, **entry.options)
+        if id(entry) not in self._made:
+            self._made[id(entry)] = (
+                Attack("transfer", surrogate=self._surrogate(entry.options["surrogate"]))
+                if entry.attack == "transfer"
+                else Attack("universal", data=self._fitting_data(entry))
+            )
+        return self._made[id(entry)]
+
+    def _surrogate(self, entry: ModelEntry) -> Any:
+        model = load_pair(entry.spec, self._suite.data, self._device).model
+        return model if entry.spec.output == Output() else AsLogits(model, entry.spec.output)
+
+    def _fitting_data(self, entry: AttackEntry) -> tuple[Tensor, list[int | None]]:
+        """Its own data, spread evenly; or the inputs that a growing subset would take last."""
+        wanted, inputs = entry.options.get("inputs", _FITTING_INPUTS), self._pair.inputs
+        if "data" in entry.options:
+            inputs = replace(entry.options["data"], size=self._suite.data.size).read(self._pair.loaded)
+            indices = list(inputs.spread(wanted))
+        else:
+            order = self._plan.order(len(inputs.ids), self._suite.common["seed"])
+            indices = sorted(order[len(self.chosen) :][-wanted:])
+        usable = [
+            (one.x, one.label) for i in indices if (one := read(inputs, i)).x is not None and one.label is not None
+        ]
+        if not usable:
+            raise ValueError("no labelled input is left on which to fit the universal perturbation: give it data")
+        return torch.stack([x for x, _ in usable]), [label for _, label in usable]
+
+
+def _remembering(inputs: Inputs) -> Inputs:
+    kept: dict[object, Item] = {}
+
+    def item(i: int) -> Item:
+        key = i, stamp_of(inputs, i)
+        found = kept.get(key) or inputs.item(i)
+        if len(kept) * found[0].numel() < _KEPT_ELEMENTS:
+            kept[key] = found
+        return found
+
+    return replace(inputs, item=item)
