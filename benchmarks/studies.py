@@ -119,7 +119,7 @@ def clips():
     for spec, frames in (("timm:resnet18.a1_in1k", 8), ("hf:google/siglip-base-patch16-224", 4)):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The videos are read without labels")
-            pair = load_pair(ModelSpec(spec, filming={"frames": frames}), data, torch.device("cpu"))
+            pair = load_pair(ModelSpec(spec, video_options={"frames": frames}), data, torch.device("cpu"))
         x, labels = pair.inputs.gather(range(len(pair.inputs.ids)))
         scores = pyclever.clever(pair.model, x, norm="inf", radius=8 / 255, target="top2", batches=20, samples=1)
         y = scores.predicted if None in labels else torch.tensor(labels)

@@ -18,11 +18,11 @@ if not torch.cuda.is_available():
 from torch.utils.flop_counter import FlopCounterMode
 
 from pyclever import clever
+from pyclever.adapter.arithmetic import exact_arithmetic
 from pyclever.adapter.model import Model
-from pyclever.adapter.state import exact_arithmetic
 from pyclever.backends.select import load_backend
 from pyclever.engines.autograd import Autograd
-from pyclever.engines.base import Contest
+from pyclever.engines.base import ClassPairs
 from pyclever.engines.loop import Loop
 from pyclever.engines.tensor_core.engine import TensorCore
 from pyclever.engines.tensor_core.program import Program
@@ -42,12 +42,12 @@ def lowered(module, x, device, norm=2):
     return model, Program(fold_affine(capture(model, x[0])), torch.float16, device, norm)
 
 
-def norms(model, backend, engine, x, radii, norm, contest):
+def norms(model, backend, engine, x, radii, norm, pairs):
     centers = model.centers(x).flatten(1)
     balls = Balls(centers, radii.to(centers), torch.zeros_like(centers[0]), torch.ones_like(centers[0]), float(norm))
-    contest = Contest(contest.predicted.to(model.device), contest.rivals.to(model.device))
+    pairs = ClassPairs(pairs.predicted.to(model.device), pairs.rivals.to(model.device))
     with exact_arithmetic(model.device, tf32=False, recurrent=False):
-        return Loop(model, backend, engine, 0, len(x) * POINTS).maxima(balls, contest, range(POINTS), 1).cpu().double()
+        return Loop(model, backend, engine, 0, len(x) * POINTS).maxima(balls, pairs, range(POINTS), 1).cpu().double()
 
 
 def error():
@@ -63,7 +63,12 @@ def error():
             model, program = lowered(module, x, torch.device("cuda" if torch.cuda.is_available() else "cpu"), norm)
             pilot = clever(module, x, norm=norm, target="top2", batches=20, samples=1)
             radii = torch.cat([pilot.radius, torch.full((INPUTS,), fixed)])
-            work = torch.cat([x, x]), radii, norm, Contest(pilot.predicted.repeat(2), pilot.target.repeat(2)[:, None])
+            work = (
+                torch.cat([x, x]),
+                radii,
+                norm,
+                ClassPairs(pilot.predicted.repeat(2), pilot.target.repeat(2)[:, None]),
+            )
             found = norms(model, triton, TensorCore(program, triton), *work)
             errors.append((found / norms(exact, reference, Autograd(exact, reference), *work) - 1).abs().view(2, -1))
         errors = torch.stack(errors, dim=1)

@@ -62,7 +62,7 @@ def number_in(text: str) -> float:
     return float(above) / divisor
 
 
-def budget(name: str, value: Any) -> float:
+def non_negative(name: str, value: Any) -> float:
     """A number that is not negative, also as text such as "0.1" or "8/255"."""
     if isinstance(value, str):
         try:

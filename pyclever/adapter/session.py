@@ -11,18 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pyclever.adapter.arithmetic import exact_arithmetic
 from pyclever.adapter.inference import OrdinaryTensors
 from pyclever.adapter.model import Model
+from pyclever.adapter.modules import has_hooks, in_eval_mode, watching_modules
 from pyclever.adapter.outputs import Output
 from pyclever.adapter.probe import examine, explain_failure, fixed_batch_size, neighbours
-from pyclever.adapter.state import (
-    borrowed,
-    exact_arithmetic,
-    has_hooks,
-    random_state_kept,
-    seed_generators,
-    watching_modules,
-)
+from pyclever.adapter.random_state import random_state_kept, seed_generators
 from pyclever.adapter.transform_probe import doubts_of_the_transform
 from pyclever.errors import warn
 
@@ -74,9 +69,9 @@ def adapted(
         halves = {weight.dtype for weight in _weights([module] if module is not None else [])} & set(HALVES)
         if module is not None:
             function = module = _in_precision(module, wanted)
-            stack.enter_context(borrowed(module))
+            stack.enter_context(in_eval_mode(module))
         if isinstance(transform, nn.Module):
-            stack.enter_context(borrowed(transform))
+            stack.enter_context(in_eval_mode(transform))
         with watching_modules(module) as hidden:
             check = partial(_examined, x=x, limits=limits, hidden=hidden, gradients=gradients)
             given = partial(Model, function, shape=x.shape[1:], transform=transform, output=output or Output())
@@ -97,7 +92,7 @@ def _frozen(model: Model, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor 
     return model.take(~fixed), model.take(torch.where(fixed, lower, 0.0)) if model.transform is None else None
 
 
-def warn_of_the_reading(model: Model, consequence: str) -> None:
+def warn_of_the_output(model: Model, consequence: str) -> None:
     """`consequence` says what probabilities do to this measurement."""
     for doubt in model.doubts:
         warn(doubt)

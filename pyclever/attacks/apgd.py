@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyclever.attacks.objective import Objective, Search
 from pyclever.threat.balls import Balls
-from pyclever.threat.steps import stride
+from pyclever.threat.steps import steepest_step
 
 _FIRST_RATE = 2.0  # Radii.
 _INERTIA = 0.25
@@ -22,7 +22,7 @@ def apgd(objective: Objective, balls: Balls, start: Tensor, *, steps: int) -> Te
         if not search:
             break
         balls, points = search.balls, search.points
-        moved = balls.project(points + search.rate[:, None] * stride(balls, points, search.gradient))
+        moved = balls.project(points + search.rate[:, None] * steepest_step(balls, points, search.gradient))
         if step > 1:
             moved = balls.project(moved.lerp(2 * points - search.previous, _INERTIA))
         search.previous, search.previous_value = points, search.value

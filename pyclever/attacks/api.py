@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pyclever.adapter.inputs import as_batch, as_labels
-from pyclever.arguments import budget, checked_options, one_of, whole_number, with_options
+from pyclever.arguments import checked_options, non_negative, one_of, whole_number, with_options
 from pyclever.attacks.catalogue import ATTACKS
 from pyclever.attacks.stadv import SMOOTHNESS
 from pyclever.errors import name_inputs, name_of, warn
@@ -36,12 +36,12 @@ def _model(name: str, value: Any) -> Any:
     return value
 
 
-EFFORT = ("steps", "queries", "restarts", "eot")
+BUDGET_ARGUMENTS = ("steps", "queries", "restarts", "eot")
 _count = partial(whole_number, least=1)
 OPTIONS: dict[str, dict[str, tuple[Any, Callable[[str, Any], Any]]]] = {  # Each with its default and its check.
     "nes": {"samples": (10, _count), "patch": (None, _count)},
-    "stadv": {"smoothness": (SMOOTHNESS, budget)},
-    "flicker": {"smoothing": (1.0, budget)},
+    "stadv": {"smoothness": (SMOOTHNESS, non_negative)},
+    "flicker": {"smoothing": (1.0, non_negative)},
     "sparse-frames": {"frames": (None, _count)},
     "universal": {"data": (None, _pair), "perturbation": (None, _single)},
     "transfer": {"surrogate": (None, _model)},
@@ -100,10 +100,10 @@ def arguments_for(function: Callable[..., Any], own: Mapping[str, Any], shared: 
     """
     called = function.forward if isinstance(function, torch.nn.Module) else function
     parameters = list(inspect.signature(called).parameters.values())
-    taken = {one.name for one in parameters[4:]} & {*EFFORT, "norm", "target"}
+    taken = {one.name for one in parameters[4:]} & {*BUDGET_ARGUMENTS, "norm", "target"}
     if any(one.kind == one.VAR_KEYWORD for one in parameters):
-        taken |= own.keys() & EFFORT
-    for name in sorted((own.keys() & EFFORT) - taken - {"eot"}):  # evaluate() has a use of its own for eot.
+        taken |= own.keys() & BUDGET_ARGUMENTS
+    for name in sorted((own.keys() & BUDGET_ARGUMENTS) - taken - {"eot"}):  # evaluate() has a use of its own for eot.
         warn(f"The attack {name_of(function)} has no parameter {name!r}, so {name} = {own[name]} has no effect.")
     return {name: value for name, value in {**shared, **own}.items() if name in taken}
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from pyclever.adapter.model import Model
-from pyclever.adapter.state import seed_generators
+from pyclever.adapter.random_state import seed_generators
 from pyclever.keys import input_key
 
 _INPUTS, _ELEMENTS = 1024, 2**21  # The most in one block. An attack keeps about ten copies of it.

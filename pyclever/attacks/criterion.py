@@ -1,4 +1,4 @@
-"""The objectives for an ordinary classifier."""
+"""Misclassification, targeted or not, and the losses that lead to it."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from pyclever.attacks.objective import Reading
+from pyclever.attacks.objective import LossAndGradient
 from pyclever.attacks.victim import Victim
 
 Loss = Literal["margin", "ce", "dlr"]
@@ -14,14 +14,14 @@ _SLACK = 16  # In rounding units of the logits. An example must stay one in a ba
 
 
 @dataclass(frozen=True)
-class Goal:
-    """Lead each input away from its label; if `targeted`, to the class it aims at."""
+class Criterion:
+    """Lead each input away from its label; if `targeted`, to its target class."""
 
     victim: Victim
     inputs: Tensor  # (inputs,) Their places in the victim's block.
     labels: Tensor
     logits: Tensor  # (inputs, classes) At the inputs.
-    aims: Tensor | None = None  # Unless `targeted`, an aim only steers the loss, and any wrong class wins.
+    target_classes: Tensor | None = None  # Unless `targeted`, a target only steers the loss, and any wrong class wins.
     targeted: bool = False
     loss: Loss = "margin"
     persistent: bool = False  # Another model will judge, so a narrow win on this one is not enough.
@@ -30,10 +30,14 @@ class Goal:
     def random(self) -> bool:
         return self.victim.model.random or self.persistent
 
-    def __getitem__(self, inputs: Tensor) -> "Goal":
-        aims = None if self.aims is None else self.aims[inputs]
+    def __getitem__(self, inputs: Tensor) -> "Criterion":
+        target_classes = None if self.target_classes is None else self.target_classes[inputs]
         return replace(
-            self, inputs=self.inputs[inputs], labels=self.labels[inputs], logits=self.logits[inputs], aims=aims
+            self,
+            inputs=self.inputs[inputs],
+            labels=self.labels[inputs],
+            logits=self.logits[inputs],
+            target_classes=target_classes,
         )
 
     def rivals(self, most: int) -> Tensor:
@@ -42,22 +46,29 @@ class Goal:
         classes = torch.where(ranked.values > -torch.inf, ranked.indices, ranked.indices[:, :1])
         return classes[:, : min(most, classes.shape[1] - 1)]
 
-    def read(self, points: Tensor, *, gradient: bool) -> Reading:
+    def evaluate(self, points: Tensor, *, gradient: bool) -> LossAndGradient:
         slack = slack_of(self.logits)
 
         def assess(logits: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-            labels, aims = self.labels[rows], None if self.aims is None else self.aims[rows]
-            # A targeted input wins when its aim leads every other class, and any other when its label trails one.
-            own, sign = (aims, 1) if self.targeted and aims is not None else (labels, -1)
+            labels, target_classes = (
+                self.labels[rows],
+                None if self.target_classes is None else self.target_classes[rows],
+            )
+            # A targeted input wins when its target leads every other class, and any other when its label trails one.
+            own, sign = (target_classes, 1) if self.targeted and target_classes is not None else (labels, -1)
             others = without(logits, own)
             lead = sign * (pick(logits, own) - others.amax(1)) - slack[rows]
             if self.loss == "ce":
                 # The log-odds rise and fall with cross-entropy, along the same gradient, but never saturate.
                 return sign * (pick(logits, own) - others.logsumexp(1)), lead
-            value = lead if aims is None or self.targeted else pick(logits, aims) - pick(logits, labels) - slack[rows]
-            return value / _spread(logits, aimed=aims is not None) if self.loss == "dlr" else value, lead
+            value = (
+                lead
+                if target_classes is None or self.targeted
+                else pick(logits, target_classes) - pick(logits, labels) - slack[rows]
+            )
+            return value / _spread(logits, aimed=target_classes is not None) if self.loss == "dlr" else value, lead
 
-        return self.victim.read(points, self.inputs, assess, gradient=gradient)
+        return self.victim.evaluate(points, self.inputs, assess, gradient=gradient)
 
 
 def pick(logits: Tensor, classes: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import math
 import torch
 from torch import Tensor
 
-from pyclever.attacks.generators import Dice
+from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.objective import Objective, Search
 from pyclever.threat.balls import Balls
 from pyclever.threat.steps import shortest, unit, usable
@@ -24,24 +24,24 @@ _MOMENTUM = 0.4
 _CLEARANCE = 256, 64  # In rounding units: of the perturbation, and of the input's largest element.
 
 
-def cross(objective: Objective, balls: Balls, start: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
+def cross(objective: Objective, balls: Balls, start: Tensor, generators: InputGenerators) -> tuple[Tensor, Tensor]:
     """Step to where a linear model would win, with growing overshoot. From the input of one, that is exact."""
-    search = Search(objective, balls, dice=dice, points=start)
+    search = Search(objective, balls, generators=generators, points=start)
     distances = torch.full_like(balls.radii, math.inf)
     for step in range(_CROSSING_STEPS):
-        reading, balls = search.objective.read(search.points, gradient=True), search.balls
+        measured, balls = search.objective.evaluate(search.points, gradient=True), search.balls
         if step == 0:
-            search.least_gain = 1e-6 * reading.value.abs().clamp(min=1e-20)
-        gain = (0.03 * step + 1) * (-reading.value).clamp(min=0) + 1.5**step * search.least_gain
-        moved = shortest(balls, search.points, reading.gradient, gain)
+            search.least_gain = 1e-6 * measured.value.abs().clamp(min=1e-20)
+        gain = (0.03 * step + 1) * (-measured.value).clamp(min=0) + 1.5**step * search.least_gain
+        moved = shortest(balls, search.points, measured.gradient, gain)
         # Neurons that are all off give no direction, and neither does a gradient that points out of the bounds.
-        stuck = ~usable(balls, search.points, reading.gradient).any(1) | ~moved.isfinite().all(1)
+        stuck = ~usable(balls, search.points, measured.gradient).any(1) | ~moved.isfinite().all(1)
         if stuck.any():
-            noise = search.dice[stuck.nonzero().flatten()].signs(moved.shape[1])
+            noise = search.generators[stuck.nonzero().flatten()].signs(moved.shape[1])
             moved[stuck] = balls.clip(balls.centers[stuck] + 0.01 * (step + 1) * balls.scale()[stuck, None] * noise)
-        distances[search.rows] = torch.where(reading.won, balls.distance(search.points), math.inf)
+        distances[search.rows] = torch.where(measured.won, balls.distance(search.points), math.inf)
         search.best, search.points = search.points, moved
-        search.retire(reading.won)
+        search.retire(measured.won)
         if not search:
             break
     return search.result(), distances
@@ -56,18 +56,20 @@ def fmn(objective: Objective, balls: Balls, start: Tensor, distances: Tensor, *,
         search.retire(distances[search.rows] <= search.balls.radii)
         if not search:
             break
-        reading, balls, points = search.objective.read(search.points, gradient=True), search.balls, search.points
-        lengths, nearest = balls.distance(points), distances[search.rows]
-        nearer = reading.won & (lengths < nearest)
+        measured, balls, points = search.objective.evaluate(search.points, gradient=True), search.balls, search.points
+        lengths, nearest_example = balls.distance(points), distances[search.rows]
+        nearer = measured.won & (lengths < nearest_example)
         search.best = torch.where(nearer[:, None], points, search.best)
-        distances[search.rows] = nearest = torch.where(nearer, lengths, nearest)
+        distances[search.rows] = nearest_example = torch.where(nearer, lengths, nearest_example)
 
-        cooling = 0.005 + (1 + math.cos(math.pi * step / steps)) / 2
+        cosine_schedule = 0.005 + (1 + math.cos(math.pi * step / steps)) / 2
         search.radii = torch.where(
-            reading.won, search.radii.minimum(nearest) * (1 - _GROWTH * cooling), search.radii * (1 + _GROWTH * cooling)
+            measured.won,
+            search.radii.minimum(nearest_example) * (1 - _GROWTH * cosine_schedule),
+            search.radii * (1 + _GROWTH * cosine_schedule),
         )
-        search.velocity = search.velocity.lerp(unit(usable(balls, points, reading.gradient)), 1 - _MOMENTUM)
-        reach = _RATE[balls.norm] * cooling * (points - balls.centers).norm(dim=1, keepdim=True)
+        search.velocity = search.velocity.lerp(unit(usable(balls, points, measured.gradient)), 1 - _MOMENTUM)
+        reach = _RATE[balls.norm] * cosine_schedule * (points - balls.centers).norm(dim=1, keepdim=True)
         search.points = balls.resized(search.radii).project(points + reach * search.velocity)
     return search.result(), distances
 
@@ -78,9 +80,9 @@ def bisect(objective: Objective, balls: Balls, points: Tensor, distances: Tensor
     best = points
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        trial = balls.clip(balls.centers.lerp(points, middle))
-        won = objective.read(trial, gradient=False).won[:, None]
-        low, high, best = torch.where(won, low, middle), torch.where(won, middle, high), torch.where(won, trial, best)
+        tracker = balls.clip(balls.centers.lerp(points, middle))
+        won = objective.evaluate(tracker, gradient=False).won[:, None]
+        low, high, best = torch.where(won, low, middle), torch.where(won, middle, high), torch.where(won, tracker, best)
     return best, torch.where(high[:, 0] < 1, balls.distance(best), distances)
 
 
@@ -93,4 +95,4 @@ def cleared(objective: Objective, balls: Balls, points: Tensor) -> Tensor:
     sizes = balls.centers.abs().amax(1, keepdim=True)
     units = _CLEARANCE[0] + (_CLEARANCE[1] * sizes / lengths).nan_to_num(0.0, 0.0)
     further = balls.clip(balls.centers.lerp(points, 1 + units * torch.finfo(points.dtype).eps))
-    return torch.where(objective.read(further, gradient=False).won[:, None], further, points)
+    return torch.where(objective.evaluate(further, gradient=False).won[:, None], further, points)

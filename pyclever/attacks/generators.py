@@ -8,23 +8,23 @@ from pyclever.keys import input_key
 
 
 @dataclass(frozen=True)
-class Dice:
+class InputGenerators:
     """A generator for each input, so that its draws depend neither on its batch-mates nor on when those finish."""
 
-    generators: list[np.random.Generator]
+    each: list[np.random.Generator]
     device: torch.device
 
     @classmethod
-    def keyed(cls, centers: Tensor, seed: int, purpose: str) -> "Dice":
+    def keyed(cls, centers: Tensor, seed: int, purpose: str) -> "InputGenerators":
         keys = (input_key(single, seed, "attack") for single in centers.cpu())
         return cls([np.random.default_rng([key, *purpose.encode()]) for key in keys], centers.device)
 
-    def __getitem__(self, inputs: Tensor) -> "Dice":
-        return Dice([self.generators[i] for i in inputs.tolist()], self.device)
+    def __getitem__(self, inputs: Tensor) -> "InputGenerators":
+        return InputGenerators([self.each[i] for i in inputs.tolist()], self.device)
 
     def uniform(self, *shape: int) -> Tensor:
         """In [0, 1), as (inputs, *shape)."""
-        return torch.from_numpy(np.stack([one.random(shape, np.float32) for one in self.generators])).to(self.device)
+        return torch.from_numpy(np.stack([one.random(shape, np.float32) for one in self.each])).to(self.device)
 
     def signs(self, *shape: int) -> Tensor:
         return signs_of(self.uniform(*shape))

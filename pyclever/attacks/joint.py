@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pyclever.attacks.criterion import Goal, pick, slack_of
-from pyclever.attacks.objective import Reading
+from pyclever.attacks.criterion import Criterion, pick, slack_of
+from pyclever.attacks.objective import LossAndGradient
 from pyclever.attacks.victim import Victim
 from pyclever.threat.balls import Balls
 from pyclever.threat.norms import dual
@@ -23,7 +23,7 @@ class Joint:
     Bryniarski et al. 2021, arXiv 2106.15023).
     """
 
-    goal: Goal  # Targeted, on the logits.
+    criterion: Criterion  # Targeted, on the logits.
     detector: Victim
     room: Callable[[Tensor], Tensor]  # From the detector's outputs to how far each class is from being rejected.
     clean: Tensor  # The detector's outputs at the inputs.
@@ -32,22 +32,22 @@ class Joint:
 
     @property
     def random(self) -> bool:
-        return self.goal.random or self.detector.model.random
+        return self.criterion.random or self.detector.model.random
 
     def __getitem__(self, inputs: Tensor) -> "Joint":
-        return replace(self, goal=self.goal[inputs], clean=self.clean[inputs], balls=self.balls[inputs])
+        return replace(self, criterion=self.criterion[inputs], clean=self.clean[inputs], balls=self.balls[inputs])
 
-    def read(self, points: Tensor, *, gradient: bool) -> Reading:
-        slack, aims = slack_of(self.clean), self.goal.aims
-        assert aims is not None
+    def evaluate(self, points: Tensor, *, gradient: bool) -> LossAndGradient:
+        slack, target_classes = slack_of(self.clean), self.criterion.target_classes
+        assert target_classes is not None
 
         def assess(outputs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-            lead = pick(self.room(outputs), aims[rows]) - slack[rows]
+            lead = pick(self.room(outputs), target_classes[rows]) - slack[rows]
             return lead, lead
 
         both = (
-            self.goal.read(points, gradient=True),
-            self.detector.read(points, self.goal.inputs, assess, gradient=True),
+            self.criterion.evaluate(points, gradient=True),
+            self.detector.evaluate(points, self.criterion.inputs, assess, gradient=True),
         )
         steepness = [torch.linalg.vector_norm(one.gradient, dual(self.balls.norm), dim=1) for one in both]
         distances = torch.stack(
@@ -63,4 +63,4 @@ class Joint:
         else:
             weights = (-2 * distances / distances.abs().sum(0)).nan_to_num(0.0).softmax(0)
             direction = weights[0, :, None] * first + weights[1, :, None] * second
-        return Reading(distances.amin(0), both[0].won & both[1].won, direction)
+        return LossAndGradient(distances.amin(0), both[0].won & both[1].won, direction)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pyclever.attacks.generators import Dice
-from pyclever.attacks.objective import Objective, Reading
-from pyclever.attacks.pgd import cooling, pgd
+from pyclever.attacks.generators import InputGenerators
+from pyclever.attacks.objective import LossAndGradient, Objective
+from pyclever.attacks.pgd import cosine_schedule, pgd
 from pyclever.threat.balls import Balls
 
 _PROBE = 0.5  # Of the ball's radius. Long enough to see through rounding and small steps in the model.
@@ -20,7 +20,7 @@ _ELEMENTS = 2**22  # Of the probes that are held at once.
 def nes(
     objective: Objective,
     balls: Balls,
-    dice: Dice,
+    generators: InputGenerators,
     *,
     shape: torch.Size,
     time: int | None,
@@ -36,12 +36,12 @@ def nes(
     if len(shape) > 2:
         sides[-2:] = [patch or max(1, min(shape[-2:]) // _PATCHES)] * 2
     counts = [-(-length // side) for length, side in zip(shape, sides, strict=True)]
-    places = torch.arange(math.prod(counts), device=dice.device).view(counts)
+    places = torch.arange(math.prod(counts), device=generators.device).view(counts)
     for axis, (length, side) in enumerate(zip(shape, sides, strict=True)):
-        places = places.index_select(axis, torch.arange(length, device=dice.device) // side)
-    estimated = _Estimated(objective, balls, dice, places.flatten(), math.prod(counts), samples)
+        places = places.index_select(axis, torch.arange(length, device=generators.device) // side)
+    estimated = _Estimated(objective, balls, generators, places.flatten(), math.prod(counts), samples)
     steps = (queries - 1) // (2 * samples + 1)
-    rates = [rate * max(1, _FEW_STEPS / steps) for rate in cooling(steps)]
+    rates = [rate * max(1, _FEW_STEPS / steps) for rate in cosine_schedule(steps)]
     return pgd(estimated, balls, balls.centers, rates=rates, momentum=0.9)
 
 
@@ -49,7 +49,7 @@ def nes(
 class _Estimated:
     objective: Objective
     balls: Balls
-    dice: Dice
+    generators: InputGenerators
     places: Tensor  # For each element, its patch.
     patches: int
     samples: int
@@ -59,28 +59,30 @@ class _Estimated:
         return self.objective.random
 
     def __getitem__(self, inputs: Tensor) -> "_Estimated":
-        return replace(self, objective=self.objective[inputs], balls=self.balls[inputs], dice=self.dice[inputs])
+        return replace(
+            self, objective=self.objective[inputs], balls=self.balls[inputs], generators=self.generators[inputs]
+        )
 
-    def read(self, points: Tensor, *, gradient: bool) -> Reading:
-        reading = self.objective.read(points, gradient=False)
+    def evaluate(self, points: Tensor, *, gradient: bool) -> LossAndGradient:
+        measured = self.objective.evaluate(points, gradient=False)
         if not gradient:
-            return reading
-        slope, rows = torch.zeros_like(points), (~reading.won | self.random).nonzero().flatten()
+            return measured
+        slope, rows = torch.zeros_like(points), (~measured.won | self.random).nonzero().flatten()
         if len(rows):
             slope[rows] = self[rows]._estimate(points[rows])
-        return replace(reading, gradient=slope)
+        return replace(measured, gradient=slope)
 
     def _estimate(self, points: Tensor) -> Tensor:
         count, size = points.shape
         lengths = (_PROBE * self.balls.radii / size ** (1 / max(self.balls.norm, 2)))[:, None, None]
         total = points.new_zeros(count, self.patches)
         for signs in (
-            self.dice.signs(self.samples, self.patches).to(points).split(max(1, _ELEMENTS // points.numel()), 1)
+            self.generators.signs(self.samples, self.patches).to(points).split(max(1, _ELEMENTS // points.numel()), 1)
         ):
             moves, owners = lengths * signs[:, :, self.places], torch.arange(count, device=points.device)
             probing = self.objective[owners.repeat_interleave(signs.shape[1])]
             ahead, behind = (
-                probing.read(self.balls.clip(points[:, None] + side * moves).flatten(0, 1), gradient=False).value
+                probing.evaluate(self.balls.clip(points[:, None] + side * moves).flatten(0, 1), gradient=False).value
                 for side in (1, -1)
             )
             total += ((ahead - behind).nan_to_num(0.0, 0.0, 0.0).view(count, -1, 1) * signs).sum(1)

@@ -11,7 +11,7 @@ from pyclever.threat.balls import Balls
 
 
 @dataclass(frozen=True)
-class Reading:
+class LossAndGradient:
     value: Tensor  # (inputs,) -inf where the model gave no number.
     won: Tensor  # (inputs,) The point is an example, by more than rounding.
     gradient: Tensor  # (inputs, size), finite; or (inputs, 0) if it was not asked for.
@@ -24,7 +24,7 @@ class Objective(Protocol):
 
     def __getitem__(self, inputs: Tensor) -> "Objective": ...
 
-    def read(self, points: Tensor, *, gradient: bool) -> Reading: ...
+    def evaluate(self, points: Tensor, *, gradient: bool) -> LossAndGradient: ...
 
 
 class Search(SimpleNamespace):
@@ -46,12 +46,12 @@ class Search(SimpleNamespace):
 
     def visit(self, points: Tensor, *, gradient: bool) -> None:
         """Read the objective into `value`, `gradient` and `improved`, keep the best points, and retire the winners."""
-        reading = self.objective.read(points, gradient=gradient)
-        won = reading.won & (not self.objective.random)
-        self.points, self.value, self.gradient = points, reading.value, reading.gradient
-        self.improved = (reading.value > self.best_value) | won
+        measured = self.objective.evaluate(points, gradient=gradient)
+        won = measured.won & (not self.objective.random)
+        self.points, self.value, self.gradient = points, measured.value, measured.gradient
+        self.improved = (measured.value > self.best_value) | won
         self.best = torch.where(self.improved[:, None], points, self.best)
-        self.best_value = torch.where(self.improved, reading.value, self.best_value)
+        self.best_value = torch.where(self.improved, measured.value, self.best_value)
         self.retire(won)
 
     def retire(self, finished: Tensor) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pyclever.attacks.generators import Dice
+from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.objective import Objective, Search
 from pyclever.threat.balls import Balls
-from pyclever.threat.steps import furthest, stride, unit
+from pyclever.threat.steps import furthest, steepest_step, unit
 
 
 def fgsm(objective: Objective, balls: Balls) -> Tensor:
-    return furthest(balls, objective.read(balls.centers, gradient=True).gradient)
+    return furthest(balls, objective.evaluate(balls.centers, gradient=True).gradient)
 
 
 def pgd(objective: Objective, balls: Balls, start: Tensor, *, rates: Sequence[float], momentum: float = 0.0) -> Tensor:
@@ -24,22 +24,22 @@ def pgd(objective: Objective, balls: Balls, start: Tensor, *, rates: Sequence[fl
         if not search:
             break
         search.velocity = momentum * search.velocity + unit(search.gradient, 1)
-        moved = search.points + rate * stride(search.balls, search.points, search.velocity)
+        moved = search.points + rate * steepest_step(search.balls, search.points, search.velocity)
         search.visit(search.balls.project(moved), gradient=step < len(rates))
     return search.result()
 
 
-def travelling(steps: int) -> list[float]:
+def constant_schedule(steps: int) -> list[float]:
     """Equal steps, which add up to enough radii to cross the ball from any start."""
     return [2.5 / steps] * steps
 
 
-def cooling(steps: int) -> list[float]:
+def cosine_schedule(steps: int) -> list[float]:
     """Step sizes in radii: long enough at first to win in a few steps, and short enough at last to settle."""
     return [0.005 + 0.15 * (1 + math.cos(math.pi * step / steps)) for step in range(steps)]
 
 
-def random_start(balls: Balls, dice: Dice) -> Tensor:
-    noise = 2 * dice.uniform(balls.centers.shape[1]).to(balls.centers) - 1
-    offsets = balls.radii[:, None] * noise if balls.norm == math.inf else stride(balls, balls.centers, noise)
+def random_start(balls: Balls, generators: InputGenerators) -> Tensor:
+    noise = 2 * generators.uniform(balls.centers.shape[1]).to(balls.centers) - 1
+    offsets = balls.radii[:, None] * noise if balls.norm == math.inf else steepest_step(balls, balls.centers, noise)
     return balls.project(balls.centers + offsets)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pyclever.attacks.objective import Objective, Reading
+from pyclever.attacks.objective import LossAndGradient, Objective
 from pyclever.threat.balls import Balls, balls_around
 from pyclever.threat.bounds import Bounds
 
 
 @dataclass(frozen=True)
-class Rendered:
+class Reparameterised:
     """An objective of parameters, from which `render` makes a point for each of the balls."""
 
     objective: Objective
@@ -24,16 +24,18 @@ class Rendered:
     def random(self) -> bool:
         return self.objective.random
 
-    def __getitem__(self, inputs: Tensor) -> "Rendered":
+    def __getitem__(self, inputs: Tensor) -> "Reparameterised":
         return replace(self, objective=self.objective[inputs], balls=self.balls[inputs])
 
-    def read(self, points: Tensor, *, gradient: bool) -> Reading:
+    def evaluate(self, points: Tensor, *, gradient: bool) -> LossAndGradient:
         leaf = points.detach().requires_grad_(gradient)
         with torch.set_grad_enabled(gradient):
             rendered = self.render(self.balls, leaf)
-        reading = self.objective.read(rendered.detach(), gradient=gradient)
+        measured = self.objective.evaluate(rendered.detach(), gradient=gradient)
         return (
-            replace(reading, gradient=torch.autograd.grad(rendered, leaf, reading.gradient)[0]) if gradient else reading
+            replace(measured, gradient=torch.autograd.grad(rendered, leaf, measured.gradient)[0])
+            if gradient
+            else measured
         )
 
 

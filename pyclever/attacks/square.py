@@ -10,7 +10,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from pyclever.attacks.generators import Dice, signs_of
+from pyclever.attacks.generators import InputGenerators, signs_of
 from pyclever.attacks.objective import Objective, Search
 from pyclever.threat.balls import Balls
 from pyclever.threat.steps import unit
@@ -23,17 +23,19 @@ _TILES = 5  # Along each axis, at the start in L2.
 Extent = tuple[int, ...]
 
 
-def square(objective: Objective, balls: Balls, dice: Dice, *, shape: torch.Size, queries: int) -> Tensor:
+def square(
+    objective: Objective, balls: Balls, generators: InputGenerators, *, shape: torch.Size, queries: int
+) -> Tensor:
     channels, *rest = shape if len(shape) > 2 else (1, *shape)
     extent = tuple(length for length in rest if length > 1) or (1,)
     start, propose = (_stripes, _repaint) if balls.norm == math.inf else (_tiles, _shift_mass)
-    search = Search(objective, balls, dice=dice)
-    search.visit(balls.clip(balls.centers + start(balls, dice, channels, extent)), gradient=False)
+    search = Search(objective, balls, generators=generators)
+    search.visit(balls.clip(balls.centers + start(balls, generators, channels, extent)), gradient=False)
     for query in range(queries - 1):
         if not search:
             break
         if query % _DRAWN_AHEAD == 0:
-            search.draws = search.dice.uniform(_DRAWN_AHEAD, channels + 2 * len(extent) + 1)
+            search.draws = search.generators.uniform(_DRAWN_AHEAD, channels + 2 * len(extent) + 1)
         share = _FIRST_SHARE / 2 ** bisect_left(_HALVINGS, query / queries)
         draws = search.draws[:, query % _DRAWN_AHEAD]
         signs = signs_of(draws[:, :channels, None]).to(search.best)
@@ -43,8 +45,8 @@ def square(objective: Objective, balls: Balls, dice: Dice, *, shape: torch.Size,
     return search.result()
 
 
-def _stripes(balls: Balls, dice: Dice, channels: int, extent: Extent) -> Tensor:
-    signs = dice.signs(channels, 1, extent[-1]).expand(-1, -1, math.prod(extent[:-1]), -1)
+def _stripes(balls: Balls, generators: InputGenerators, channels: int, extent: Extent) -> Tensor:
+    signs = generators.signs(channels, 1, extent[-1]).expand(-1, -1, math.prod(extent[:-1]), -1)
     return balls.radii[:, None] * signs.flatten(1)
 
 
@@ -57,14 +59,16 @@ def _repaint(search: Search, offsets: Tensor, extent: Extent, sides: Extent, sig
     return balls.clip(balls.centers + offsets.scatter_(2, window, painted).flatten(1))
 
 
-def _tiles(balls: Balls, dice: Dice, channels: int, extent: Extent) -> Tensor:
+def _tiles(balls: Balls, generators: InputGenerators, channels: int, extent: Extent) -> Tensor:
     sides = tuple(max(1, length // _TILES) for length in extent)
-    grid = torch.meshgrid([torch.arange(length, device=dice.device) for length in extent], indexing="ij")
+    grid = torch.meshgrid([torch.arange(length, device=generators.device) for length in extent], indexing="ij")
     counts = [-(-length // side) for length, side in zip(extent, sides, strict=True)]
-    tiles = torch.arange(math.prod(counts), device=dice.device).view(counts)
+    tiles = torch.arange(math.prod(counts), device=generators.device).view(counts)
     places = tiles[tuple(axis // side for axis, side in zip(grid, sides, strict=True))]
-    signs = dice.signs(channels, tiles.numel())[:, :, places]
-    bump = _bumps(sides, dice.device)[0].view(sides)[tuple(axis % side for axis, side in zip(grid, sides, strict=True))]
+    signs = generators.signs(channels, tiles.numel())[:, :, places]
+    bump = _bumps(sides, generators.device)[0].view(sides)[
+        tuple(axis % side for axis, side in zip(grid, sides, strict=True))
+    ]
     return balls.radii[:, None] * unit((signs * bump).flatten(1).to(balls.centers), balls.norm)
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pyclever.attacks.generators import Dice
-from pyclever.attacks.objective import Objective, Reading
-from pyclever.attacks.pgd import cooling, pgd, random_start
-from pyclever.attacks.reparameterised import Rendered
+from pyclever.attacks.generators import InputGenerators
+from pyclever.attacks.objective import LossAndGradient, Objective
+from pyclever.attacks.pgd import cosine_schedule, pgd, random_start
+from pyclever.attacks.reparameterised import Reparameterised
 from pyclever.threat.balls import Balls
 from pyclever.threat.flows import Flows
 from pyclever.threat.steps import unit
@@ -17,23 +17,25 @@ SMOOTHNESS = 0.2
 _START = 0.1  # Of the radius. Bilinear reading has a kink at the zero flow.
 
 
-def stadv(objective: Objective, flows: Balls, dice: Dice, *, steps: int, smoothness: float = SMOOTHNESS) -> Tensor:
+def stadv(
+    objective: Objective, flows: Balls, generators: InputGenerators, *, steps: int, smoothness: float = SMOOTHNESS
+) -> Tensor:
     """`smoothness` weighs the penalty's gradient against the objective's, both at unit length."""
     smoothed = _Smoothed(objective, flows, lambda some, points: some.realise(points), smoothness)
-    return pgd(smoothed, flows, _START * random_start(flows, dice), rates=cooling(steps), momentum=0.5)
+    return pgd(smoothed, flows, _START * random_start(flows, generators), rates=cosine_schedule(steps), momentum=0.5)
 
 
 @dataclass(frozen=True)
-class _Smoothed(Rendered):
+class _Smoothed(Reparameterised):
     smoothness: float
 
-    def read(self, points: Tensor, *, gradient: bool) -> Reading:
-        reading = super().read(points, gradient=gradient)
+    def evaluate(self, points: Tensor, *, gradient: bool) -> LossAndGradient:
+        measured = super().evaluate(points, gradient=gradient)
         if not gradient:
-            return reading
+            return measured
         assert isinstance(self.balls, Flows)
         leaf = points.detach().requires_grad_()
         fields = self.balls.fields(leaf)
         roughness = [(fields.diff(dim=axis).square().sum(4) + 1e-6).sqrt().sum() for axis in (2, 3)]
         (slope,) = torch.autograd.grad(roughness, leaf)
-        return replace(reading, gradient=unit(reading.gradient) - self.smoothness * unit(slope))
+        return replace(measured, gradient=unit(measured.gradient) - self.smoothness * unit(slope))

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from pyclever.attacks.apgd import apgd
-from pyclever.attacks.generators import Dice
-from pyclever.attacks.objective import Objective, Reading
+from pyclever.attacks.generators import InputGenerators
+from pyclever.attacks.objective import LossAndGradient, Objective
 from pyclever.attacks.pgd import random_start
-from pyclever.attacks.reparameterised import Rendered, broadcast, shared_offsets
+from pyclever.attacks.reparameterised import Reparameterised, broadcast, shared_offsets
 from pyclever.attacks.square import square
 from pyclever.threat.balls import Balls
 from pyclever.threat.norms import dual
@@ -18,7 +18,14 @@ from pyclever.threat.steps import furthest
 
 
 def flicker(
-    objective: Objective, balls: Balls, dice: Dice, *, shape: torch.Size, time: int, steps: int, smoothing: float
+    objective: Objective,
+    balls: Balls,
+    generators: InputGenerators,
+    *,
+    shape: torch.Size,
+    time: int,
+    steps: int,
+    smoothing: float,
 ) -> Tensor:
     """One colour offset a frame (Pony et al., arXiv 2002.05123), blurred over time by a Gaussian of so many frames."""
     small, mixing = (*shape[:2], 1, 1), _mixing(shape[time], smoothing).to(balls.centers)
@@ -28,7 +35,7 @@ def flicker(
         return broadcast(some, colours @ mixing if time else mixing @ colours, small=small, shape=shape)
 
     space = shared_offsets(balls, small)
-    found = apgd(Rendered(objective, balls, render), space, random_start(space, dice), steps=steps)
+    found = apgd(Reparameterised(objective, balls, render), space, random_start(space, generators), steps=steps)
     return balls.project(render(balls, found))
 
 
@@ -54,17 +61,17 @@ class _Masked:
     def __getitem__(self, inputs: Tensor) -> "_Masked":
         return _Masked(self.objective[inputs], self.mask[inputs])
 
-    def read(self, points: Tensor, *, gradient: bool) -> Reading:
-        reading = self.objective.read(points, gradient=gradient)
-        return replace(reading, gradient=reading.gradient * self.mask) if gradient else reading
+    def evaluate(self, points: Tensor, *, gradient: bool) -> LossAndGradient:
+        measured = self.objective.evaluate(points, gradient=gradient)
+        return replace(measured, gradient=measured.gradient * self.mask) if gradient else measured
 
 
 def sparse_frames(
     objective: Objective, balls: Balls, *, shape: torch.Size, time: int, steps: int, frames: int
 ) -> Tensor:
     """APGD on the frames with the steepest gradients, at the input and one full step from it, and on no others."""
-    first = objective.read(balls.centers, gradient=True).gradient
-    slopes = first + objective.read(furthest(balls, first), gradient=True).gradient
+    first = objective.evaluate(balls.centers, gradient=True).gradient
+    slopes = first + objective.evaluate(furthest(balls, first), gradient=True).gradient
     others = (2 - time, 3, 4)
     steepness = torch.linalg.vector_norm(slopes.view(-1, *shape), dual(balls.norm), dim=others, keepdim=True)
     chosen = steepness.topk(min(frames, shape[time]), dim=1 + time).indices
@@ -73,10 +80,16 @@ def sparse_frames(
 
 
 def shared_square(
-    objective: Objective, balls: Balls, dice: Dice, *, shape: torch.Size, time: int, queries: int
+    objective: Objective, balls: Balls, generators: InputGenerators, *, shape: torch.Size, time: int, queries: int
 ) -> Tensor:
     """Square on one frame's offsets, which every frame gets."""
     small = [1 if axis == time else length for axis, length in enumerate(shape)]
     render, frame = partial(broadcast, small=small, shape=shape), torch.Size([shape[1 - time], *shape[2:]])
-    found = square(Rendered(objective, balls, render), shared_offsets(balls, small), dice, shape=frame, queries=queries)
+    found = square(
+        Reparameterised(objective, balls, render),
+        shared_offsets(balls, small),
+        generators,
+        shape=frame,
+        queries=queries,
+    )
     return balls.project(render(balls, found))

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from pyclever.adapter.chunks import Chunked, default_chunk
 from pyclever.adapter.model import Model
-from pyclever.adapter.state import random_state_kept, seed_generators
-from pyclever.attacks.objective import Reading
+from pyclever.adapter.random_state import random_state_kept, seed_generators
+from pyclever.attacks.objective import LossAndGradient
 from pyclever.keys import input_key
 from pyclever.threat.balls import Balls
 
@@ -59,7 +59,7 @@ class Victim(Chunked):
                 verdicts.append(votes.mode().values)
         return torch.stack(verdicts)
 
-    def read(self, points: Tensor, inputs: Tensor, assess: Assess, *, gradient: bool) -> Reading:
+    def evaluate(self, points: Tensor, inputs: Tensor, assess: Assess, *, gradient: bool) -> LossAndGradient:
         """Expectation over transformation: the mean value, lead and gradient over the draws."""
         places = torch.arange(len(points), device=points.device)
         if self.balls is not None:  # Rounding must not undo a win.
@@ -83,7 +83,7 @@ class Victim(Chunked):
         table = table if self.draws == 1 else table / self.draws
         value, lead, slope = table[:, 0], table[:, 1], table[:, 2:]
         self.queries.index_add_(0, inputs, torch.full_like(inputs, self.draws))
-        self._readings.index_add_(0, inputs, torch.ones_like(inputs))
+        self._evaluations.index_add_(0, inputs, torch.ones_like(inputs))
         broken = value.isnan()
         if gradient:
             largest = slope.abs().amax(1)
@@ -92,15 +92,15 @@ class Victim(Chunked):
             self._flat.index_add_(0, inputs, (largest == 0).long())
             slope = slope.nan_to_num(0.0, 0.0, 0.0)
         self._broken.index_add_(0, inputs, broken.long())
-        return Reading(value.nan_to_num(-torch.inf, torch.inf, -torch.inf), lead > 0, slope)
+        return LossAndGradient(value.nan_to_num(-torch.inf, torch.inf, -torch.inf), lead > 0, slope)
 
     def forget_faults(self) -> None:
-        self._readings, self._gradients, self._flat, self._broken = self.queries.new_zeros(4, len(self.queries))
+        self._evaluations, self._gradients, self._flat, self._broken = self.queries.new_zeros(4, len(self.queries))
 
     def faults(self) -> tuple[Tensor, Tensor]:
-        """The inputs for which most readings were not finite, and those for which most gradients were zero."""
-        readings = torch.where(self._gradients > 0, self._gradients, self._readings)
-        return 2 * self._broken > readings, 2 * self._flat > self._gradients
+        """The inputs for which most losses were not finite, and those for which most gradients were zero."""
+        evaluations = torch.where(self._gradients > 0, self._gradients, self._evaluations)
+        return 2 * self._broken > evaluations, 2 * self._flat > self._gradients
 
     def _drawn(self, points: Tensor, draws: int) -> Iterator[Tensor]:
         copies = self._copies if self.model.draws_by_row and len(points) == 1 else 1

@@ -14,13 +14,13 @@ from pyclever.adapter.outputs import Output
 from pyclever.adapter.session import adapted, warn_if_widened
 from pyclever.arguments import count, flag
 from pyclever.attacks.blocks import blocks
-from pyclever.attacks.criterion import Goal
-from pyclever.attacks.generators import Dice
+from pyclever.attacks.criterion import Criterion
+from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.victim import Victim
 from pyclever.auditing.findings import exceeds, findings
 from pyclever.auditing.result import Audit
-from pyclever.auditing.search import hunt
-from pyclever.auditing.segments import walk
+from pyclever.auditing.search import min_norm_search
+from pyclever.auditing.segments import scan_segment
 from pyclever.defences.shield.base import Shield
 from pyclever.progress import reporting
 from pyclever.scoring.api import clever
@@ -75,7 +75,7 @@ def audit(
             "audit() takes a plain classifier. For a shield, use clever() and evaluate(), or audit its parts."
         )
     x = as_batch(x)
-    effort = {"steps": count("steps", steps), "queries": count("queries", queries)}
+    budget = {"steps": count("steps", steps), "queries": count("queries", queries)}
     flag("keep_adversarial", keep_adversarial)
     with reporting(progress, len(x)) as advance:
         scores = clever(model, x, progress=lambda amount: advance(amount / 2), **options)
@@ -92,36 +92,40 @@ def audit(
                 inputs = block.start + scores.scored[block].any(1).nonzero().flatten()
                 if len(inputs):
                     balls = balls_around(net.centers(x[inputs]), 0.0, box, settings["norm"])
-                    points, found = _investigate(net, balls, scores, inputs, effort, options.get("chunk"))
+                    points, found = _investigate(net, balls, scores, inputs, budget, options.get("chunk"))
                     for name, values in found.items():
                         evidence[name][inputs] = values.cpu().double()
                     if examples is not None:
                         examples[inputs] = points.view(-1, *net.shape).cpu()
                 advance((block.stop - block.start) / 2)
-    return _concluded(net, scores, evidence, examples, {**settings, **effort})
+    return _concluded(net, scores, evidence, examples, {**settings, **budget})
 
 
 def _investigate(
-    model: Model, balls: Balls, scores: CleverResult, inputs: Tensor, effort: dict[str, int], chunk: int | None
+    model: Model, balls: Balls, scores: CleverResult, inputs: Tensor, budget: dict[str, int], chunk: int | None
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The examples, and the evidence for each input."""
     victim = Victim(model, balls.centers, eot=_EOT, chunk=chunk)
     predicted, deciding = scores.predicted[inputs].to(model.device), scores.target[inputs].to(model.device)
-    goal = Goal(victim, torch.arange(len(inputs), device=model.device), predicted, victim.logits(balls.centers))
+    criterion = Criterion(
+        victim, torch.arange(len(inputs), device=model.device), predicted, victim.logits(balls.centers)
+    )
     if scores.settings["target"] is not None:
-        goal = replace(goal, aims=deciding, targeted=True)
-    dice = Dice.keyed(balls.centers, scores.settings["seed"], "audit")
-    catch = hunt(goal, balls, dice, **effort)
+        criterion = replace(criterion, target_classes=deciding, targeted=True)
+    generators = InputGenerators.keyed(balls.centers, scores.settings["seed"], "audit")
+    found = min_norm_search(criterion, balls, generators, **budget)
 
-    to_reached = walk(goal, torch.where(catch.classes >= 0, catch.classes, deciding), balls, catch.points)
-    same = bool(((catch.classes == deciding) | (catch.classes < 0)).all())
-    to_deciding = to_reached if same else walk(goal, deciding, balls, catch.points)
-    direction = balls.scale()[:, None] * (2 * dice.uniform(balls.centers.shape[1]) - 1)
-    short, long = (walk(goal, deciding, balls, balls.clip(balls.centers + way * direction)) for way in (_SHORT, _LONG))
-    return catch.points, {
-        "distance": catch.distances,
-        "reached": catch.classes,
-        "by_black_box": catch.by_black_box,
+    to_reached = scan_segment(criterion, torch.where(found.classes >= 0, found.classes, deciding), balls, found.points)
+    same = bool(((found.classes == deciding) | (found.classes < 0)).all())
+    to_deciding = to_reached if same else scan_segment(criterion, deciding, balls, found.points)
+    direction = balls.scale()[:, None] * (2 * generators.uniform(balls.centers.shape[1]) - 1)
+    short, long = (
+        scan_segment(criterion, deciding, balls, balls.clip(balls.centers + way * direction)) for way in (_SHORT, _LONG)
+    )
+    return found.points, {
+        "distance": found.distances,
+        "reached": found.classes,
+        "by_black_box": found.by_black_box,
         "bound": torch.fmin(*(way.margin / way.steepest for way in (to_reached, to_deciding))),
         "margin": to_reached.margin,
         "first_norm": to_reached.first_norm,

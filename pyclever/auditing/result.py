@@ -24,7 +24,7 @@ class Audit:
         reached: (N,) The example's class, or -1.
         adversarial: (N, ...) The examples, and the input itself where there is none. None if they were not kept.
         contradicted: The share of the scores that are above their attack's distance. NaN without any score.
-        findings: The reasons to distrust some of the scores, the gravest first.
+        findings: The reasons to distrust some of the scores, the most serious first.
         scores: The whole CleverResult.
         settings: Those of the scores, and the attack's.
     """

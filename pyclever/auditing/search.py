@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pyclever.attacks.criterion import Goal
+from pyclever.attacks.criterion import Criterion
 from pyclever.attacks.fmn import bisect, cleared
-from pyclever.attacks.generators import Dice
-from pyclever.attacks.min_norm import nearest
+from pyclever.attacks.generators import InputGenerators
+from pyclever.attacks.min_norm import nearest_example
 from pyclever.attacks.square import square
 from pyclever.threat.balls import Balls
 
@@ -21,37 +21,43 @@ _STRETCHES = (1.0, 1.0001, 1.001, 1.01, 1.03, 1.1, 1.3, 2.0)
 
 
 @dataclass(frozen=True)
-class Catch:
+class NearestExamples:
     points: Tensor  # (inputs, size) The input itself where there is no example.
     distances: Tensor  # inf where there is none.
     classes: Tensor  # -1 where there is none.
     by_black_box: Tensor
 
 
-def hunt(goal: Goal, balls: Balls, dice: Dice, *, steps: int, queries: int) -> Catch:
-    points, distances = nearest(goal, balls.resized(torch.zeros_like(balls.radii)), dice, steps=steps)
+def min_norm_search(
+    criterion: Criterion, balls: Balls, generators: InputGenerators, *, steps: int, queries: int
+) -> NearestExamples:
+    points, distances = nearest_example(
+        criterion, balls.resized(torch.zeros_like(balls.radii)), generators, steps=steps
+    )
     white = distances.clone()
-    if not goal.random:
-        _search_blindly(goal, balls, dice, points, distances, queries)
-    points, classes = _verified(goal, balls, cleared(goal, balls, points), distances.isfinite())
-    return Catch(
+    if not criterion.random:
+        _search_without_gradients(criterion, balls, generators, points, distances, queries)
+    points, classes = _verified(criterion, balls, cleared(criterion, balls, points), distances.isfinite())
+    return NearestExamples(
         points, balls.distance(points).masked_fill(classes < 0, math.inf), classes, (distances < white) & (classes >= 0)
     )
 
 
-def _search_blindly(goal: Goal, balls: Balls, dice: Dice, points: Tensor, distances: Tensor, queries: int) -> None:
+def _search_without_gradients(
+    criterion: Criterion, balls: Balls, generators: InputGenerators, points: Tensor, distances: Tensor, queries: int
+) -> None:
     """Improve the points and distances in place. An input with an example stops at its first fruitless round."""
     span = balls.span()
     reach = span / _GROWTH**3  # Without an example, it grows until the ball holds the whole of the bounds.
     rows = torch.arange(len(balls), device=span.device)
     for _ in range(_ROUNDS):
         some = balls.resized(torch.where(distances.isfinite(), _CLEARLY_NEARER * distances, reach))[rows]
-        found = square(goal[rows], some, dice[rows], shape=goal.victim.model.shape, queries=queries)
-        won = goal[rows].read(found, gradient=False).won
+        found = square(criterion[rows], some, generators[rows], shape=criterion.victim.model.shape, queries=queries)
+        won = criterion[rows].evaluate(found, gradient=False).won
         if won.any():
             winners = rows[won]
             points[winners], distances[winners] = bisect(
-                goal[winners], balls[winners], found[won], some.distance(found)[won]
+                criterion[winners], balls[winners], found[won], some.distance(found)[won]
             )
         rows = rows[won | (distances[rows].isinf() & (reach[rows] < span[rows]))]
         reach = reach * _GROWTH
@@ -59,15 +65,19 @@ def _search_blindly(goal: Goal, balls: Balls, dice: Dice, points: Tensor, distan
             return
 
 
-def _verified(goal: Goal, balls: Balls, points: Tensor, waiting: Tensor) -> tuple[Tensor, Tensor]:
+def _verified(criterion: Criterion, balls: Balls, points: Tensor, waiting: Tensor) -> tuple[Tensor, Tensor]:
     """The points that the real model gets wrong, within the bounds, and their classes."""
-    kept, classes = balls.centers.clone(), torch.full_like(goal.labels, -1)
+    kept, classes = balls.centers.clone(), torch.full_like(criterion.labels, -1)
     for stretch in _STRETCHES:
         if not waiting.any():
             break
-        trial = points if stretch == 1 else balls.clip(balls.centers.lerp(points, stretch))
-        found = goal.victim.classes(trial)
-        wrong = (found == goal.aims) if goal.aims is not None else (found != goal.labels) & (found >= 0)
-        good = waiting & wrong & balls.resized(torch.full_like(balls.radii, math.inf)).contains(trial)
-        kept[good], classes[good], waiting = trial[good], found[good], waiting & ~good
+        stretched = points if stretch == 1 else balls.clip(balls.centers.lerp(points, stretch))
+        found = criterion.victim.classes(stretched)
+        wrong = (
+            (found == criterion.target_classes)
+            if criterion.target_classes is not None
+            else (found != criterion.labels) & (found >= 0)
+        )
+        good = waiting & wrong & balls.resized(torch.full_like(balls.radii, math.inf)).contains(stretched)
+        kept[good], classes[good], waiting = stretched[good], found[good], waiting & ~good
     return kept, classes

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pyclever.attacks.criterion import Goal
+from pyclever.attacks.criterion import Criterion
 from pyclever.threat.balls import Balls
 from pyclever.threat.norms import dual
 
@@ -14,7 +14,7 @@ _NOISE = 32  # A step's change below this many rounding units of the logits need
 
 
 @dataclass(frozen=True)
-class Walk:
+class SegmentScan:
     """Each is (inputs,)."""
 
     margin: Tensor  # At the input.
@@ -24,16 +24,16 @@ class Walk:
     flicker: Tensor  # 1 if the same elements carry the gradient all the way, and n if n sets of them take turns.
 
 
-def walk(goal: Goal, rivals: Tensor, balls: Balls, ends: Tensor) -> Walk:
+def scan_segment(criterion: Criterion, rivals: Tensor, balls: Balls, ends: Tensor) -> SegmentScan:
     """The margins are those that CLEVER sees: of the model's own outputs, and after its transform."""
-    victim, model = goal.victim, goal.victim.model
+    victim, model = criterion.victim, criterion.victim.model
     after = replace(model, transform=None)
 
     def sample(share: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         def measure(part: slice) -> Tensor:
             points = balls.centers[part].lerp(ends[part], share).to(model.dtype).view(-1, *model.shape)
             leaf = model.transformed(points).requires_grad_()
-            pair = after(leaf).gather(1, torch.stack([goal.labels[part], rivals[part]], dim=1)).to(ends.dtype)
+            pair = after(leaf).gather(1, torch.stack([criterion.labels[part], rivals[part]], dim=1)).to(ends.dtype)
             (gradient,) = torch.autograd.grad((pair[:, 0] - pair[:, 1]).sum(), leaf)
             return torch.cat([pair, leaf.flatten(1), gradient.flatten(1)], dim=1).detach()
 
@@ -55,4 +55,4 @@ def walk(goal: Goal, rivals: Tensor, balls: Balls, ends: Tensor) -> Walk:
         predicted = ((before[2] + gradient) * (points - before[1])).sum(1) / 2
         missed += ((change - predicted).abs() - rounding * size).clamp(min=0)
         total += change.abs() + predicted.abs()
-    return Walk(first_margin, first_norm, steepest, (missed / total).nan_to_num(0.0), envelope.sum(1) / heaviest)
+    return SegmentScan(first_margin, first_norm, steepest, (missed / total).nan_to_num(0.0), envelope.sum(1) / heaviest)

@@ -41,13 +41,13 @@ def run(arguments: argparse.Namespace) -> None:
     from pyclever.cli.session import execute
     from pyclever.defences.defended import Defended
     from pyclever.loaders.code import load_function
-    from pyclever.loaders.pairing import Pair
+    from pyclever.loaders.pairing import ModelAndData
     from pyclever.runs.kinds.attack import Attacking
 
     name, *words = arguments.defence or [None]
     settings = dict(map(_option, words))
 
-    def task(pair: Pair, data: object, options: dict[str, Any], device: object) -> Attacking:
+    def task(pair: ModelAndData, data: object, options: dict[str, Any], device: object) -> Attacking:
         if name is None:
             return Attacking(pair.model, options)
         defence = load_function(name) if ":" in name else name

@@ -15,7 +15,7 @@ from pyclever.cli.common import number
 from pyclever.cli.gates import check_gates, parse_gates
 from pyclever.errors import name_of
 from pyclever.loaders.code import load_function
-from pyclever.loaders.pairing import FILMING, DataSpec, ModelSpec, Pair, load_pair
+from pyclever.loaders.pairing import VIDEO_OPTIONS, DataSpec, ModelAndData, ModelSpec, load_pair
 from pyclever.runs.api import checked_plan
 from pyclever.runs.files import to_json
 from pyclever.runs.folder import RESULTS, Folder
@@ -25,7 +25,7 @@ from pyclever.runs.result import Run
 from pyclever.runs.runner import run_into
 from pyclever.threat.flows import parse_threat
 
-MakeTask = Callable[[Pair, DataSpec, dict[str, Any], torch.device], Task]
+MakeTask = Callable[[ModelAndData, DataSpec, dict[str, Any], torch.device], Task]
 
 
 def execute(
@@ -40,21 +40,23 @@ def execute(
 
 def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Task], make: MakeTask | None) -> bool:
     bounds, device = _bounds(arguments.bounds), device_of(arguments.device)
-    wishes = (
+    flags_of_the_plan = (
         arguments.limit,
         arguments.sample,
         arguments.shard,
         arguments.overwrite,
         getattr(arguments, "keep_adversarial", False),
     )
-    plan = checked_plan(kind, *wishes, not arguments.quiet, device=device)
+    plan = checked_plan(kind, *flags_of_the_plan, not arguments.quiet, device=device)
     Folder(arguments.out)  # Refuses a file before a model is loaded.
-    filming = {name: value for name in FILMING if (value := getattr(arguments, name)) is not None}
+    video_options = {name: value for name in VIDEO_OPTIONS if (value := getattr(arguments, name)) is not None}
     data = DataSpec(
         arguments.data, arguments.labels, arguments.class_names, arguments.as_stored, arguments.root, arguments.size
     )
     output = Output.parse("auto" if arguments.output is None else arguments.output, arguments.output_kind or "auto")
-    pair = load_pair(ModelSpec(arguments.model, arguments.weights, filming=filming, output=output), data, device)
+    pair = load_pair(
+        ModelSpec(arguments.model, arguments.weights, video_options=video_options, output=output), data, device
+    )
     pair.require_pixel_bounds(bounds)
     options = {
         name: value
@@ -84,15 +86,15 @@ def _own_attack(spec: str, options: dict[str, Any], *, alone: bool) -> Callable[
 
 
 def _report(run: Run, gates: dict[str, float], *, as_json: bool) -> None:
-    if (concluded := Folder(run.folder).summary()) is None:
+    if (summary_json := Folder(run.folder).summary()) is None:
         waiting = f"This shard is done. The one that finishes last writes the summary in {run.folder}."
         print(to_json({"command": run.command, "complete": False}) if as_json else waiting)
         return
-    print(to_json({"complete": True, **concluded}, 2) if as_json else f"{run.summary}\nWrote {run.folder / RESULTS}")
-    if concluded["failure"]:
-        raise ValueError(concluded["failure"])
+    print(to_json({"complete": True, **summary_json}, 2) if as_json else f"{run.summary}\nWrote {run.folder / RESULTS}")
+    if summary_json["failure"]:
+        raise ValueError(summary_json["failure"])
     if gates:
-        check_gates(run, gates, concluded["inputs"])
+        check_gates(run, gates, summary_json["inputs"])
 
 
 def _bounds(words: list[str]) -> tuple[float, float] | None:

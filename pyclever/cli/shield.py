@@ -45,10 +45,10 @@ def run(arguments: argparse.Namespace) -> None:
 
     from pyclever.cli.session import execute
     from pyclever.defences.shield.multi import MultiShield
-    from pyclever.loaders.pairing import DataSpec, Pair, load_aligner
+    from pyclever.loaders.pairing import DataSpec, ModelAndData, load_aligner
     from pyclever.runs.kinds.shield import Shielding
 
-    def task(pair: Pair, data: DataSpec, options: dict[str, Any], device: torch.device) -> Shielding:
+    def task(pair: ModelAndData, data: DataSpec, options: dict[str, Any], device: torch.device) -> Shielding:
         fitting = DataSpec(arguments.baselines, as_stored=data.as_stored, size=data.size)
         training = fitting.read(pair.loaded) if arguments.baselines else None
         aligner = load_aligner(arguments.aligner, pair, data, device, arguments.template)

@@ -43,7 +43,7 @@ _TEMPORAL = {"temporal-median": temporal.median, "shuffle": temporal.shuffle}
 
 
 @dataclass(frozen=True)
-class BuiltIn:
+class BuiltInDefence:
     """Gradients pass it as they are, or as if it were the identity where it has none."""
 
     name: str

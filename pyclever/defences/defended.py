@@ -12,9 +12,9 @@ from pyclever.adapter.model import Model
 from pyclever.adapter.output_probe import class_scores
 from pyclever.adapter.video import VideoModel
 from pyclever.arguments import finite_number, with_options
-from pyclever.defences.catalogue import BuiltIn
+from pyclever.defences.catalogue import BuiltInDefence
 from pyclever.defences.shield.base import Shield
-from pyclever.defences.user import Own
+from pyclever.defences.user import UserDefence
 from pyclever.layouts import agreed_layout
 
 
@@ -67,10 +67,12 @@ class Defended(nn.Module):
         self.model = model
         video = self._bare if isinstance(self._bare, VideoModel) else None
         self._layout = agreed_layout(layout, known_layout(model))
-        self._step: BuiltIn | Own = (
-            Own(defence, options)
+        self._step: BuiltInDefence | UserDefence = (
+            UserDefence(defence, options)
             if callable(defence)
-            else BuiltIn(defence, BuiltIn.checked(defence, options), bounds, self._layout, video.clips if video else 1)
+            else BuiltInDefence(
+                defence, BuiltInDefence.checked(defence, options), bounds, self._layout, video.clips if video else 1
+            )
         )
 
     def forward(self, x: Tensor) -> Any:
@@ -89,13 +91,13 @@ class Defended(nn.Module):
     def _bare(self) -> Callable[[Tensor], Any]:
         return self.model._bare if isinstance(self.model, Defended) else self.model
 
-    def _steps(self) -> list[BuiltIn | Own]:
+    def _steps(self) -> list[BuiltInDefence | UserDefence]:
         return [self._step, *(self.model._steps() if isinstance(self.model, Defended) else [])]
 
     def _apply_all(self, x: Tensor, layout: str | None = None) -> Tensor:
         noisy = False
         for step in self._steps():
-            if isinstance(step, BuiltIn):
+            if isinstance(step, BuiltInDefence):
                 step = replace(step, layout=step.layout or layout or self._layout)
                 if noisy and step.codes and step.bounds:  # Noise leaves the bounds, and a codec cannot follow it.
                     x = x.clamp(*step.bounds)
@@ -104,7 +106,9 @@ class Defended(nn.Module):
         return x
 
     def _votes(self) -> int | None:
-        counts = (one.options["votes"] for one in self._steps() if isinstance(one, BuiltIn) and "votes" in one.options)
+        counts = (
+            one.options["votes"] for one in self._steps() if isinstance(one, BuiltInDefence) and "votes" in one.options
+        )
         return max(counts, default=None)
 
     def _describe(self) -> str:
@@ -125,7 +129,7 @@ class Defended(nn.Module):
             defence=defence,
             random=model.random or random,
             votes=self._votes() or model.votes,
-            draws_by_row=random and not model.random and all(isinstance(one, BuiltIn) for one in self._steps()),
+            draws_by_row=random and not model.random and all(isinstance(one, BuiltInDefence) for one in self._steps()),
         )
 
 

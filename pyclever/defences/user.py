@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from pyclever.adapter.bpda import bypass
-from pyclever.adapter.state import random_state_kept
+from pyclever.adapter.random_state import random_state_kept
 from pyclever.errors import name_of
 
 _DRAWS = 24  # A coin is noticed all but once in eight million times.
 
 
-class Own(nn.Module):
+class UserDefence(nn.Module):
     """A few calls show whether the function is random, and whether its gradients are of use."""
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:

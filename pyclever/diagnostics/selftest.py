@@ -21,7 +21,7 @@ _TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 
 
 @dataclass(frozen=True)
-class Row:
+class CheckResult:
     network: str
     engine: str
     precision: str
@@ -30,7 +30,7 @@ class Row:
     failure: str | None = None
 
 
-def self_test(device: torch.device) -> Iterator[Row]:
+def self_test(device: torch.device) -> Iterator[CheckResult]:
     for name in NETWORKS:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
@@ -41,7 +41,7 @@ def self_test(device: torch.device) -> Iterator[Row]:
         faster = "folded" if name == "transformer" else "tensor_core" if device.type == "cuda" else "lanes"
         for engine, precision in (("plain", "float32"), (faster, "float16" if device.type == "cuda" else "float32")):
             options = {"engine": engine, "precision": "auto" if engine == "tensor_core" else precision}
-            row = partial(Row, name, engine, precision)
+            row = partial(CheckResult, name, engine, precision)
             try:
                 error = (_norms(model, x, **options) / expected - 1).abs().median().item()
                 if error <= _TOLERANCES[precision]:

@@ -7,10 +7,10 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
+from pyclever.adapter.arithmetic import cuda_float32
 from pyclever.adapter.model import Model
-from pyclever.adapter.state import cuda_float32
 from pyclever.backends.base import Backend
-from pyclever.engines.base import Contest, Job, PointEngine
+from pyclever.engines.base import ClassPairs, Job, PointEngine
 from pyclever.threat.norms import dual
 
 _STACK_RIVALS = 16  # A stacked backward pass holds every activation's gradient once for each rival.
@@ -50,7 +50,7 @@ class Autograd(PointEngine):
             return torch.autograd.grad(logits, leaf, weights, retain_graph=True)[0]
 
         for rivals in (slice(first, first + group) for first in range(0, len(job.maxima), group)):
-            weights = _cotangents(logits, job.contest, rivals)
+            weights = _cotangents(logits, job.pairs, rivals)
             if self.stacked and len(weights) > 1:
                 found = torch.vmap(pulled_back)(weights)
             else:
@@ -64,14 +64,14 @@ class Autograd(PointEngine):
 
 def _flag_nonfinite(job: Job, logits: Tensor) -> None:
     """Spoil the maxima of a rival whose margin is not finite at some point: its gradient there can look harmless."""
-    classes = torch.cat([job.contest.predicted[:, None], job.contest.rivals], dim=1)
+    classes = torch.cat([job.pairs.predicted[:, None], job.pairs.rivals], dim=1)
     broken = (logits * 0).sum(1).gather(1, classes).isnan()
     job.maxima[:, :, -1].masked_fill_((broken[:, :1] | broken[:, 1:]).T, math.inf)
 
 
-def _cotangents(logits: Tensor, contest: Contest, rivals: slice) -> Tensor:
+def _cotangents(logits: Tensor, pairs: ClassPairs, rivals: slice) -> Tensor:
     """+1 at the predicted class and -1 at the rival, for each rival and each row of logits: (rivals, rows, classes)."""
-    chosen = contest.rivals[:, rivals].T[:, :, None]
+    chosen = pairs.rivals[:, rivals].T[:, :, None]
     weights = logits.new_zeros(*chosen.shape[:2], logits.shape[1]).scatter_(2, chosen, -1.0)
-    weights.scatter_(2, contest.predicted[None, :, None].expand_as(chosen), 1.0)
+    weights.scatter_(2, pairs.predicted[None, :, None].expand_as(chosen), 1.0)
     return weights[:, :, None].expand(-1, -1, len(logits) // chosen.shape[1], -1).flatten(1, 2)

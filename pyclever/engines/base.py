@@ -11,14 +11,14 @@ from pyclever.threat.balls import Balls
 
 
 @dataclass(frozen=True)
-class Contest:
+class ClassPairs:
     """For each of several inputs, its predicted class (inputs,) and the same number of rivals (inputs, rivals)."""
 
     predicted: Tensor
     rivals: Tensor
 
-    def __getitem__(self, inputs: slice | Tensor) -> "Contest":
-        return Contest(self.predicted[inputs], self.rivals[inputs])
+    def __getitem__(self, inputs: slice | Tensor) -> "ClassPairs":
+        return ClassPairs(self.predicted[inputs], self.rivals[inputs])
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Job:
     """
 
     balls: Balls
-    contest: Contest
+    pairs: ClassPairs
     maxima: Tensor  # (rivals, inputs, batches)
     samples: int
     seed: int
@@ -38,11 +38,11 @@ class Job:
 
 
 # Takes (start, count). With the triton backend, start may be an int64 tensor on the device.
-Step = Callable[[Any, int], None]
+ChunkFunction = Callable[[Any, int], None]
 
 
 class Engine(Protocol):
-    def begin(self, job: Job) -> Step:
+    def begin(self, job: Job) -> ChunkFunction:
         """A function of (start, count) that does those points of the job. The calls follow each other without gaps."""
 
 
@@ -52,7 +52,7 @@ class PointEngine(ABC):
     def __init__(self, model: Model, backend: Backend) -> None:
         self.model, self.backend = model, backend
 
-    def begin(self, job: Job) -> Step:
+    def begin(self, job: Job) -> ChunkFunction:
         inputs, size = job.balls.centers.shape
         buffer = job.balls.centers.new_empty(inputs * job.count * size, dtype=self.model.dtype)
 

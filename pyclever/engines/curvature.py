@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pyclever.adapter.model import Model
 from pyclever.backends.base import Backend
-from pyclever.engines.base import Job, PointEngine, Step
+from pyclever.engines.base import ChunkFunction, Job, PointEngine
 from pyclever.errors import first_line
 from pyclever.threat.balls import Balls
 from pyclever.threat.steps import unit
@@ -32,20 +32,20 @@ class Curvature(PointEngine):
         super().__init__(model, backend)
         self._starts: list[Tensor] = []
 
-    def begin(self, job: Job) -> Step:
-        centers, contest = job.balls.centers, job.contest
+    def begin(self, job: Job) -> ChunkFunction:
+        centers, pairs = job.balls.centers, job.pairs
         noise = torch.randn(centers.shape[1], generator=torch.Generator().manual_seed(0), device="cpu").to(centers)
         self._starts = []
-        for rivals in contest.rivals.T:
-            gradient, product = derivatives(self.model, centers, contest.predicted, rivals)
+        for rivals in pairs.rivals.T:
+            gradient, product = derivatives(self.model, centers, pairs.predicted, rivals)
             self._starts.append(_power(product, unit(gradient) + unit(noise[None]) / 2, *_AT_INPUT)[1])
         return super().begin(job)
 
     def absorb(self, job: Job, points: Tensor, start: int) -> None:
         inputs, count, _ = points.shape
-        predicted = job.contest.predicted.repeat_interleave(count)
+        predicted = job.pairs.predicted.repeat_interleave(count)
         outward = unit((points - job.balls.centers[:, None]).flatten(0, 1))  # A point may curve along other directions.
-        for maxima, rivals, vectors in zip(job.maxima, job.contest.rivals.T, self._starts, strict=True):
+        for maxima, rivals, vectors in zip(job.maxima, job.pairs.rivals.T, self._starts, strict=True):
             _, product = derivatives(self.model, points.flatten(0, 1), predicted, rivals.repeat_interleave(count))
             norms, _ = _power(product, vectors.repeat_interleave(count, 0) + outward / 2, *_AT_POINT)
             self.backend.reduce(maxima, norms.view(inputs, count, 1), norm=math.inf, samples=job.samples, start=start)

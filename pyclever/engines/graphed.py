@@ -6,7 +6,7 @@ import torch
 
 from pyclever.adapter.chunks import is_out_of_memory
 from pyclever.engines.autograd import Autograd
-from pyclever.engines.base import Job, Step
+from pyclever.engines.base import ChunkFunction, Job
 from pyclever.errors import first_line
 
 
@@ -18,7 +18,7 @@ class Graphed:
         # Why the steps run eagerly, if they do.
         self.eager: str | None = None if inner.model.device.type == "cuda" else "a graph needs a CUDA device"
 
-    def begin(self, job: Job) -> Step:
+    def begin(self, job: Job) -> ChunkFunction:
         ordinary = self._inner.begin(job)
         position = job.maxima.new_zeros(1, dtype=torch.int64)
         replay: Callable[[], None] | None = None

@@ -10,7 +10,7 @@ from pyclever.adapter.chunks import Chunked
 from pyclever.adapter.model import Model
 from pyclever.backends.base import Backend
 from pyclever.engines.autograd import Autograd
-from pyclever.engines.base import Contest, Engine, Job
+from pyclever.engines.base import ClassPairs, Engine, Job
 from pyclever.engines.tensor_core.engine import TensorCore
 from pyclever.threat.balls import Balls
 
@@ -29,7 +29,7 @@ class Loop(Chunked):
     chunk: int
 
     def maxima(
-        self, balls: Balls, contest: Contest, points: range, samples: int, advance: Callable[[int], object] = int
+        self, balls: Balls, pairs: ClassPairs, points: range, samples: int, advance: Callable[[int], object] = int
     ) -> Tensor:
         """The largest gradient norm in each batch, over these points of the stream: (inputs, rivals, batches).
 
@@ -41,8 +41,8 @@ class Loop(Chunked):
         count = min(len(points), self.chunk // together)
         found = []
         for inputs in (slice(first, first + together) for first in range(0, len(balls), together)):
-            some, theirs = balls[inputs], contest[inputs]
-            maxima = balls.centers.new_zeros(contest.rivals.shape[1], len(some), -(-points.stop // samples))
+            some, theirs = balls[inputs], pairs[inputs]
+            maxima = balls.centers.new_zeros(pairs.rivals.shape[1], len(some), -(-points.stop // samples))
             left = self._sweep(Job(some, theirs, maxima, samples, self.seed, count), points, advance)
             maxima = maxima.transpose(0, 1)
             found.append(maxima.maximum(self.maxima(some, theirs, left, samples, advance)) if left else maxima)
@@ -70,7 +70,7 @@ class Loop(Chunked):
         with torch.no_grad():
             return self.in_parts(len(x), lambda part: exact(exact.take(x[part])))
 
-    def norms_at_centers(self, balls: Balls, contest: Contest) -> Tensor:
+    def norms_at_centers(self, balls: Balls, pairs: ClassPairs) -> Tensor:
         """The gradient norms at the inputs themselves: (inputs, rivals).
 
         Real inputs sit on ties and kinks, as random points do not, so these come from the original model.
@@ -79,7 +79,7 @@ class Loop(Chunked):
 
         def norms(part: slice) -> Tensor:
             some = balls[part]
-            job = Job(some, contest[part], some.centers.new_zeros(contest.rivals.shape[1], len(some), 1), 1, 0, 1)
+            job = Job(some, pairs[part], some.centers.new_zeros(pairs.rivals.shape[1], len(some), 1), 1, 0, 1)
             engine.absorb(job, some.centers[:, None].to(self.model.dtype), 0)
             return job.maxima[:, :, 0].T
 

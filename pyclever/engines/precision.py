@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyclever.adapter.model import Model
-from pyclever.engines.base import Contest, Engine
+from pyclever.engines.base import ClassPairs, Engine
 from pyclever.engines.loop import Loop
 from pyclever.threat.balls import Balls
 
@@ -36,8 +36,8 @@ def logits_differ(found: Tensor, expected: Tensor, tolerance: float) -> Tensor:
 class PrecisionCheck:
     """Compares batch maxima on a few of the user's inputs. A fit would add noise of its own to both figures."""
 
-    def __init__(self, exact: Loop, balls: Balls, contest: Contest) -> None:
-        self._exact, self._inputs = exact, (balls[:CHECKED_INPUTS], contest[:CHECKED_INPUTS])
+    def __init__(self, exact: Loop, balls: Balls, pairs: ClassPairs) -> None:
+        self._exact, self._inputs = exact, (balls[:CHECKED_INPUTS], pairs[:CHECKED_INPUTS])
         self._expected = self._maxima(exact)
         self._spread = self._error(replace(exact, seed=exact.seed ^ 1))
 

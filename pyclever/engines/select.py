@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from pyclever.adapter.model import Model
-from pyclever.adapter.state import attributes
+from pyclever.adapter.modules import attributes
 from pyclever.engines.autograd import Autograd
-from pyclever.engines.base import Contest, Engine
+from pyclever.engines.base import ClassPairs, Engine
 from pyclever.engines.compiling import Compiled
 from pyclever.engines.dense import FusedDense
 from pyclever.engines.folding import folded
@@ -47,14 +47,14 @@ class Variant:
         return self.name + (f" in {self.precision}" if self.precision and self.name != "tensor_core" else "") + tiles
 
 
-class Workshop:
+class EngineSelector:
     """The engines for one call. They hold copies of the weights, so none outlives it."""
 
-    def __init__(self, plain: Loop, balls: Balls, contest: Contest, points: int) -> None:
+    def __init__(self, plain: Loop, balls: Balls, pairs: ClassPairs, points: int) -> None:
         """For a call of so many points in all, of which the balls and the contest are typical."""
         self._largest = min(plain.chunk, points)
-        self.plain, last = plain, contest.rivals.shape[1] - 1
-        self._balls, self._contest = balls[:1], Contest(contest.predicted[:1], contest.rivals[:1, :: max(1, last)])
+        self.plain, last = plain, pairs.rivals.shape[1] - 1
+        self._balls, self._pairs = balls[:1], ClassPairs(pairs.predicted[:1], pairs.rivals[:1, :: max(1, last)])
         self._inputs = balls.centers
         self._built: dict[Variant, Engine] = {Variant("plain"): plain.engine}
         self._expected: dict[tuple[int, int], Tensor] = {}
@@ -147,7 +147,7 @@ class Workshop:
 
     def _norms(self, engine: Engine, points: int, chunk: int) -> Tensor:
         loop = replace(self.plain, engine=engine, chunk=min(self.plain.chunk, chunk))
-        return loop.maxima(self._balls, self._contest, range(points), 1)
+        return loop.maxima(self._balls, self._pairs, range(points), 1)
 
     def _build(self, variant: Variant, channels_last: bool) -> Engine:
         name, backend = variant.name, self.plain.backend

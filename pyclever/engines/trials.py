@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass, replace
 
-from pyclever.engines.base import Contest
+from pyclever.engines.base import ClassPairs
 from pyclever.engines.loop import Loop
-from pyclever.engines.select import Variant, Workshop
+from pyclever.engines.select import EngineSelector, Variant
 from pyclever.threat.balls import Balls
 
 _GAIN = 0.9  # A trial must take less than this share of the best time so far: timings are noisy.
@@ -16,20 +16,20 @@ class Choice:
     variant: Variant
     chunk: int
 
-    def loop(self, workshop: Workshop) -> Loop:
-        engine = workshop.engine(self.variant)
+    def loop(self, selector: EngineSelector) -> Loop:
+        engine = selector.engine(self.variant)
         assert engine is not None
-        return replace(workshop.plain, engine=engine, chunk=self.chunk)
+        return replace(selector.plain, engine=engine, chunk=self.chunk)
 
 
 class Trials:
     """Begins by timing the choice that would be taken without any trial."""
 
     def __init__(
-        self, workshop: Workshop, balls: Balls, contest: Contest, first: Choice, *, points: int, budget: float
+        self, selector: EngineSelector, balls: Balls, pairs: ClassPairs, first: Choice, *, points: int, budget: float
     ) -> None:
-        self._workshop, self._sample, self._allowance = workshop, (balls[:1], contest[:1]), budget * points
-        self.winners, self.seconds = [first], seconds_a_point(first.loop(workshop), *self._sample)
+        self._selector, self._sample, self._allowance = selector, (balls[:1], pairs[:1]), budget * points
+        self.winners, self.seconds = [first], seconds_a_point(first.loop(selector), *self._sample)
         # The first pass is left out: it allocates and chooses algorithms, which the run would have had to do.
         self._deadline = time.perf_counter() + (self._allowance - first.chunk) * self.seconds
         self.skipped: list[Variant] = []  # For lack of time.
@@ -51,14 +51,14 @@ class Trials:
 
     def timed(self, choice: Choice) -> tuple[Choice, float] | None:
         """If the choice works and wins: itself, with a smaller chunk if memory ran out, and its time for a point."""
-        if not self._workshop.engine(choice.variant):
+        if not self._selector.engine(choice.variant):
             return None
-        loop = choice.loop(self._workshop)
+        loop = choice.loop(self._selector)
         try:
             seconds = seconds_a_point(loop, *self._sample)
         except Exception as error:  # The first choice has just run, and can finish the call.
             if choice.variant != self.best.variant:
-                self._workshop.refuse(choice.variant, error)
+                self._selector.refuse(choice.variant, error)
             return None
         return (replace(choice, chunk=loop.chunk), seconds) if seconds < _GAIN * self.seconds else None
 
@@ -74,9 +74,9 @@ class Trials:
         return self.best == choice and won is not None
 
 
-def seconds_a_point(loop: Loop, balls: Balls, contest: Contest) -> float:
+def seconds_a_point(loop: Loop, balls: Balls, pairs: ClassPairs) -> float:
     count = loop.chunk
     for _ in range(2):  # The first pass allocates and lets libraries choose their algorithms.
         began = time.perf_counter()
-        loop.maxima(balls, contest, range(count), count).cpu()
+        loop.maxima(balls, pairs, range(count), count).cpu()
     return (time.perf_counter() - began) / count

@@ -7,12 +7,12 @@ import torch
 from torch import nn
 
 from pyclever.adapter.chunks import default_chunk
-from pyclever.engines.base import Contest
+from pyclever.engines.base import ClassPairs
 from pyclever.engines.gpu_tuning import GpuSearch, chunk_of_tensor_core
 from pyclever.engines.lanes.engine import LANES
 from pyclever.engines.loop import Loop
 from pyclever.engines.run_tuning import CURRENT_RUN
-from pyclever.engines.select import Variant, Workshop
+from pyclever.engines.select import EngineSelector, Variant
 from pyclever.engines.trials import Choice, Trials
 from pyclever.graph.symbols import OF_THE_BATCH
 from pyclever.threat.balls import Balls
@@ -37,63 +37,63 @@ class Request:
     points: int  # Of each input.
 
 
-def choose(workshop: Workshop, balls: Balls, contest: Contest, request: Request) -> tuple[Choice, list[str]]:
+def choose(selector: EngineSelector, balls: Balls, pairs: ClassPairs, request: Request) -> tuple[Choice, list[str]]:
     """The choice for a call of which the balls and the contest are typical, and notes on how it was made."""
-    on_gpu = workshop.plain.model.device.type == "cuda" and workshop.plain.backend.NAME == "triton"
+    on_gpu = selector.plain.model.device.type == "cuda" and selector.plain.backend.NAME == "triton"
     if request.engine != "auto":
         if request.engine == "tensor_core" and request.precision in ("tf32", "bfloat16"):
             raise ValueError(f"engine='tensor_core' computes in float16 or float32, and not in {request.precision}")
         halves = request.engine == "tensor_core" and request.precision != "float32"
         variants = [Variant(request.engine, "float16" if halves else None)]
-    elif on_gpu or workshop.plain.backend.NAME == "reference":
+    elif on_gpu or selector.plain.backend.NAME == "reference":
         variants = [Variant("plain")]
     else:
-        variants = _on_a_cpu(workshop, min(request.chunk or 2**62, request.inputs * request.points))
-    variant = next(filter(workshop.engine, variants), None)
-    if variant is None and request.engine == "folded" and workshop.refusals[variants[0]].endswith(OF_THE_BATCH):
+        variants = _on_a_cpu(selector, min(request.chunk or 2**62, request.inputs * request.points))
+    variant = next(filter(selector.engine, variants), None)
+    if variant is None and request.engine == "folded" and selector.refusals[variants[0]].endswith(OF_THE_BATCH):
         variant = Variant("plain")  # Programs may name it for such a model. The notes say what ran.
     if variant is None:
-        raise ValueError(f"engine={request.engine!r} cannot run this model: {workshop.refusals[variants[0]]}")
+        raise ValueError(f"engine={request.engine!r} cannot run this model: {selector.refusals[variants[0]]}")
     if on_gpu and variant.name == "tensor_core":
-        first = Choice(variant, chunk_of_tensor_core(workshop, variant, request.chunk))
+        first = Choice(variant, chunk_of_tensor_core(selector, variant, request.chunk))
     else:
-        first = Choice(variant, request.chunk or _first_chunk(workshop, variant))
-    if workshop.plain.model.random:
-        return first, workshop.notes()
+        first = Choice(variant, request.chunk or _first_chunk(selector, variant))
+    if selector.plain.model.random:
+        return first, selector.notes()
     if on_gpu:
-        return _on_a_gpu(workshop, balls, contest, request, first)
+        return _on_a_gpu(selector, balls, pairs, request, first)
 
     choice, points = first, request.inputs * request.points
     if request.chunk is None and points >= _FEWEST_CHUNKS * first.chunk:
-        key = _signature(workshop.plain), variant, request, contest.rivals.shape[1]
+        key = _signature(selector.plain), variant, request, pairs.rivals.shape[1]
         if key not in _CHOICES:
-            trials = Trials(workshop, balls, contest, first, points=points, budget=_BUDGET)
-            _search(workshop, trials, variants[variants.index(variant) + 1 :] if variant in variants else [])
+            trials = Trials(selector, balls, pairs, first, points=points, budget=_BUDGET)
+            _search(selector, trials, variants[variants.index(variant) + 1 :] if variant in variants else [])
             _CHOICES[key] = trials.winners
-        choice = _CHOICES[key][-1] if workshop.engine(_CHOICES[key][-1].variant) else first
-    return choice, workshop.notes()
+        choice = _CHOICES[key][-1] if selector.engine(_CHOICES[key][-1].variant) else first
+    return choice, selector.notes()
 
 
-def _on_a_cpu(workshop: Workshop, rows: int) -> list[Variant]:
+def _on_a_cpu(selector: EngineSelector, rows: int) -> list[Variant]:
     """What "auto" may use when a chunk holds at most this many points, the likely fastest first."""
     if rows < max(LANES, LANES * torch.get_num_threads() // 2):
-        workshop.refusals[Variant("lanes")] = f"a chunk of {rows} points is too small to fill the threads' lanes"
+        selector.refusals[Variant("lanes")] = f"a chunk of {rows} points is too small to fill the threads' lanes"
     return [Variant(name) for name in ("lanes", "folded", "plain", "stacked")]
 
 
-def _first_chunk(workshop: Workshop, variant: Variant) -> int:
-    if workshop.plain.model.device.type == "cuda":
-        return workshop.plain.chunk
-    chunk = min(default_chunk(workshop.plain.model), workshop.plain.chunk)
+def _first_chunk(selector: EngineSelector, variant: Variant) -> int:
+    if selector.plain.model.device.type == "cuda":
+        return selector.plain.chunk
+    chunk = min(default_chunk(selector.plain.model), selector.plain.chunk)
     if variant.name != "lanes":
         return chunk
     full = LANES * torch.get_num_threads()  # Its memory goes by threads, and a chunk only has to keep them busy.
     return -(-chunk // full) * full
 
 
-def _search(workshop: Workshop, trials: Trials, others: list[Variant]) -> None:
+def _search(selector: EngineSelector, trials: Trials, others: list[Variant]) -> None:
     for variant in others:
-        trials.attempt(Choice(variant, _first_chunk(workshop, variant)))
+        trials.attempt(Choice(variant, _first_chunk(selector, variant)))
     if trials.best.variant.name != "lanes":
         first = trials.best.chunk
         while trials.attempt(replace(trials.best, chunk=trials.best.chunk // 2)):
@@ -105,24 +105,24 @@ def _search(workshop: Workshop, trials: Trials, others: list[Variant]) -> None:
 
 
 def _on_a_gpu(
-    workshop: Workshop, balls: Balls, contest: Contest, request: Request, first: Choice
+    selector: EngineSelector, balls: Balls, pairs: ClassPairs, request: Request, first: Choice
 ) -> tuple[Choice, list[str]]:
-    run, signature = CURRENT_RUN.get(), _signature(workshop.plain)
-    if run and signature in run.choices and workshop.engine(run.choices[signature][0].variant):
+    run, signature = CURRENT_RUN.get(), _signature(selector.plain)
+    if run and signature in run.choices and selector.engine(run.choices[signature][0].variant):
         return run.choices[signature]
     request = replace(request, inputs=max(run.inputs, request.inputs)) if run else request
     points, earlier = request.inputs * request.points, run.precision if run else None
-    key = signature, request, contest.rivals.shape[1], earlier
-    search = GpuSearch(workshop, balls, contest, request.engine, request.precision, request.chunk, earlier)
+    key = signature, request, pairs.rivals.shape[1], earlier
+    search = GpuSearch(selector, balls, pairs, request.engine, request.precision, request.chunk, earlier)
     if key not in _CHOICES and points >= _FEWEST_GPU_CHUNKS * first.chunk:
-        trials = Trials(workshop, balls, contest, first, points=points, budget=_GPU_BUDGET)
+        trials = Trials(selector, balls, pairs, first, points=points, budget=_GPU_BUDGET)
         search.hold(trials)
         _CHOICES[key] = trials.winners
     choice = next(filter(search.admits, reversed(_CHOICES.get(key, []))), first)
     short = ["the run is too short to pay for timing other engines"] * (
         key not in _CHOICES and request.engine == "auto"
     )
-    found = choice, [*short, *workshop.notes(), *search.notes(choice)]
+    found = choice, [*short, *selector.notes(), *search.notes(choice)]
     if run:
         run.choices[signature] = found
     return found

@@ -10,21 +10,22 @@ from torch import Tensor
 
 from pyclever.adapter.inputs import as_batch, as_labels
 from pyclever.adapter.model import Model
+from pyclever.adapter.modules import in_eval_mode
 from pyclever.adapter.outputs import Output, require_plain_output
+from pyclever.adapter.random_state import random_state_kept
 from pyclever.adapter.session import PRECISIONS, adapted
-from pyclever.adapter.state import borrowed, random_state_kept
-from pyclever.arguments import budget, count, flag, one_of, whole_number
+from pyclever.arguments import count, flag, non_negative, one_of, whole_number
 from pyclever.attacks.api import Attack
-from pyclever.attacks.catalogue import WITHOUT_GRADIENTS, Effort
+from pyclever.attacks.catalogue import WITHOUT_GRADIENTS, Budget
 from pyclever.defences.defended import Defended, known_layout
 from pyclever.defences.shield.base import Shield
 from pyclever.errors import NoGradientError, name_of, warn
-from pyclever.evaluation.loop import campaign, warn_of
-from pyclever.evaluation.plans import needs_gradients, parse_attacks, repeated_blindly, spelt_out
+from pyclever.evaluation.loop import run_stages, warn_of
+from pyclever.evaluation.plans import needs_gradients, parse_attacks, repeated_non_adaptively, spelt_out
 from pyclever.evaluation.preparing import prepared
 from pyclever.evaluation.result import Evaluation
 from pyclever.evaluation.shielded import Shielded
-from pyclever.evaluation.stages import Block, Options, Stage, behind_defence, direct
+from pyclever.evaluation.stages import AttackOptions, InputBlock, Stage, behind_defence, direct
 from pyclever.layouts import agreed_layout, layout_of
 from pyclever.progress import reporting
 from pyclever.threat.bounds import Bounds
@@ -105,14 +106,14 @@ def evaluate(
     norm, box = parse_threat(norm), Bounds.parse(bounds, x.shape[1:])
     box.require_inside(x)
     labels, attacks = as_labels(y, len(x)), parse_attacks(attack, norm)
-    options = Options(
+    options = AttackOptions(
         attacks=attacks,
         norm=norm,
         eps=_budgets(eps, x.shape),
         target=parse_target(target, len(x)),
         bounds=box,
         seed=whole_number("seed", seed, least=0, most=2**64 - 1),
-        effort=Effort(count("steps", steps), count("queries", queries), count("restarts", restarts)),
+        budget=Budget(count("steps", steps), count("queries", queries), count("restarts", restarts)),
         eot=count("eot", eot),
         chunk=None if chunk is None else whole_number("chunk", chunk, least=1),
         keep_adversarial=flag("keep_adversarial", keep_adversarial),
@@ -151,7 +152,7 @@ def evaluate(
             warn_of(replace(net, probabilities=attacked.probabilities, doubts=attacked.doubts), options)
         else:
             if defended is not None:
-                stack.enter_context(borrowed(defended))
+                stack.enter_context(in_eval_mode(defended))
             inner = model if defended is None else defended._bare
             plain = stack.enter_context(adapt(inner, gradients=needs_gradients(attacks)))
             warn_of(plain, options)
@@ -177,7 +178,7 @@ def evaluate(
             stack.enter_context(random_state_kept(net.device))
         ready = [prepared(one, attacked, x, options, stand_in) for one in spelt_out(attacks, norm, attacked)]
         options, advance = replace(options, attacks=ready), stack.enter_context(reporting(progress, len(x)))
-        outcomes = campaign(net if isinstance(model, Shield) else attacked, stages, x, labels, options, advance)
+        outcomes = run_stages(net if isinstance(model, Shield) else attacked, stages, x, labels, options, advance)
     settings = {
         "norm": norm,
         "eps": options.eps,
@@ -185,7 +186,7 @@ def evaluate(
         "target": options.target,
         "bounds": box.describe(),
         "seed": options.seed,
-        **vars(options.effort),
+        **vars(options.budget),
         "eot": options.eot if net.random else None,
         **({"threshold": model.threshold} if isinstance(model, Shield) else {}),
         "defence": None if defended is None else defended._describe(),
@@ -201,11 +202,13 @@ def evaluate(
     )
 
 
-def _stages(defended: Model, bare: Model, adaptive: bool, unaware: Sequence[Any], block: Block) -> dict[str, Stage]:
+def _stages(
+    defended: Model, bare: Model, adaptive: bool, unaware: Sequence[Any], block: InputBlock
+) -> dict[str, Stage]:
     if defended is bare:
-        return {"classifier": direct(block, block.goal(block.victim(bare)))}
-    blind = repeated_blindly(unaware) if adaptive else block.options.attacks
-    return {"defended": behind_defence(block, defended, bare, blind, adaptive=adaptive)}
+        return {"classifier": direct(block, block.criterion(block.victim(bare)))}
+    non_adaptive = repeated_non_adaptively(unaware) if adaptive else block.options.attacks
+    return {"defended": behind_defence(block, defended, bare, non_adaptive, adaptive=adaptive)}
 
 
 def _budgets(eps: Any, shape: Sequence[int]) -> list[float]:
@@ -215,7 +218,7 @@ def _budgets(eps: Any, shape: Sequence[int]) -> list[float]:
     if is_array and math.prod(eps.shape[1:]) > 1:
         raise ValueError(f"eps of shape {tuple(eps.shape)} is no number and no list of numbers. {one_each}")
     given = [
-        budget("eps", one.item() if is_array else one)
+        non_negative("eps", one.item() if is_array else one)
         for one in (eps if is_array or isinstance(eps, list | tuple) else [eps])
     ]
     if not given:

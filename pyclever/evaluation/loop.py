@@ -6,53 +6,53 @@ import torch
 from torch import Tensor
 
 from pyclever.adapter.model import Model
-from pyclever.adapter.session import warn_if_widened, warn_of_the_reading
+from pyclever.adapter.session import warn_if_widened, warn_of_the_output
 from pyclever.attacks.blocks import blocks
 from pyclever.errors import warn
 from pyclever.evaluation.outcomes import Outcomes
-from pyclever.evaluation.stages import Block, Options, Stage
+from pyclever.evaluation.stages import AttackOptions, InputBlock, Stage
 from pyclever.threat.balls import require_representable
 
 
-def campaign(
+def run_stages(
     model: Model,
-    stages_of: Callable[[Block], dict[str, Stage]],
+    stages_of: Callable[[InputBlock], dict[str, Stage]],
     x: Tensor,
     labels: Tensor,
-    options: Options,
+    options: AttackOptions,
     advance: Callable[[float], object],
 ) -> dict[str, Outcomes]:
     outcomes: dict[str, Outcomes] = {}
     for rows in blocks(model, x, options.seed):
         balls = options.threat_around(model, x[rows])
         target = options.target[rows] if isinstance(options.target, list) else options.target
-        stages = stages_of(Block(balls, labels[rows].to(model.device), target, options))
+        stages = stages_of(InputBlock(balls, labels[rows].to(model.device), target, options))
         outcomes = outcomes or {
             name: Outcomes(labels, options.eps, model, keep=options.keep_adversarial) for name in stages
         }
-        share = len(balls) / len(options.eps) / sum(len(stage.moves) for stage in stages.values())
+        share = len(balls) / len(options.eps) / sum(len(stage.attacks) for stage in stages.values())
         for column, eps in enumerate(options.eps):
             for victim in (victim for stage in stages.values() for victim in stage.victims):
                 victim.forget_faults()
             for name, stage in stages.items():
-                stage.trial.widen(eps)
+                stage.tracker.widen(eps)
                 for victim in stage.victims if balls.eight_bit else ():
-                    victim.balls = stage.trial.balls
-                for move in stage.moves:
+                    victim.balls = stage.tracker.balls
+                for attack in stage.attacks:
                     if eps > 0:
-                        move()
+                        attack()
                     advance(share)
-                outcomes[name].record(rows, column, stage.trial, stage.victims)
+                outcomes[name].record(rows, column, stage.tracker, stage.victims)
     return outcomes
 
 
-def warn_of(model: Model, options: Options) -> None:
+def warn_of(model: Model, options: AttackOptions) -> None:
     if model.random:
         warn(
             f"The model's outputs differ between two calls on the same input.{model.hint} Gradients are averaged over "
             f"{options.eot} draws, and its class is a vote. If that is not intended, call .eval() on its modules."
         )
-    warn_of_the_reading(model, "from the attacks")
+    warn_of_the_output(model, "from the attacks")
     if model.output.kind == "labels":
         if isinstance(options.target, str):
             raise ValueError(f"the target {options.target!r} needs class scores, and the model returns only labels")

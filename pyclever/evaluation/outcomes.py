@@ -12,7 +12,7 @@ from pyclever.attacks.victim import NO_CLASS, Victim
 from pyclever.errors import name_inputs, warn
 from pyclever.evaluation.figures import tally
 from pyclever.evaluation.result import Evaluation
-from pyclever.evaluation.tracker import Trial
+from pyclever.evaluation.tracker import Tracker
 
 _LEFT_OUT = "Those count neither as broken nor as robust, so the shares under attack are NaN: see their intervals."
 _DOUBTS = {
@@ -40,24 +40,27 @@ class Outcomes:
         self._distance = torch.full((count,), math.nan, dtype=model.accurate_dtype, device="cpu")
         self._examples = self._distance.new_empty(count, *model.shape) if keep else None
 
-    def record(self, block: slice, column: int, trial: Trial, victims: Sequence[Victim]) -> None:
+    def record(self, block: slice, column: int, tracker: Tracker, victims: Sequence[Victim]) -> None:
         """Note where a block stands after the attacks at one eps. The rows end up describing the last."""
         faults = torch.stack([torch.stack(victim.faults()) for victim in victims]).any(0)
-        broken, flat = (fault & trial.standing & ~trial.broken for fault in faults)
-        invalid = trial.invalid & trial.standing & ~trial.broken
-        void = trial.void & ~trial.broken
-        skipped = (trial.targets == trial.labels) & ~trial.broken
-        for name, inputs in zip(_DOUBTS, (trial.clean == NO_CLASS, invalid, void, broken, flat), strict=True):
+        broken, flat = (fault & tracker.standing & ~tracker.broken for fault in faults)
+        invalid = tracker.invalid & tracker.standing & ~tracker.broken
+        void = tracker.void & ~tracker.broken
+        skipped = (tracker.targets == tracker.labels) & ~tracker.broken
+        for name, inputs in zip(_DOUBTS, (tracker.clean == NO_CLASS, invalid, void, broken, flat), strict=True):
             self._doubts[name][block] |= inputs.cpu().numpy()
         self._judged[block, column] = (~(void | broken | skipped)).cpu().numpy()
-        self._attacked[block, column] = trial.classes.cpu().numpy()
-        self._clean[block], self._targets[block] = trial.clean.cpu().numpy(), trial.targets.cpu().numpy()
-        self._queries[block], self._names[block] = sum(victim.queries.cpu().numpy() for victim in victims), trial.names
-        self._candidates[block] = torch.stack([trial.candidates, trial.accepted], dim=1).cpu().numpy()
-        found = torch.tensor([bool(name) for name in trial.names], device="cpu")
-        self._distance[block] = torch.where(found, trial.balls.distance(trial.points).cpu(), math.nan)
+        self._attacked[block, column] = tracker.classes.cpu().numpy()
+        self._clean[block], self._targets[block] = tracker.clean.cpu().numpy(), tracker.targets.cpu().numpy()
+        self._queries[block], self._names[block] = (
+            sum(victim.queries.cpu().numpy() for victim in victims),
+            tracker.names,
+        )
+        self._candidates[block] = torch.stack([tracker.candidates, tracker.accepted], dim=1).cpu().numpy()
+        found = torch.tensor([bool(name) for name in tracker.names], device="cpu")
+        self._distance[block] = torch.where(found, tracker.balls.distance(tracker.points).cpu(), math.nan)
         if self._examples is not None:
-            self._examples[block] = trial.balls.realise(trial.points).view(-1, *self._examples.shape[1:])
+            self._examples[block] = tracker.balls.realise(tracker.points).view(-1, *self._examples.shape[1:])
 
     def warn_of_doubts(self) -> None:
         for name, message in _DOUBTS.items():

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from pyclever.adapter.model import Model
-from pyclever.adapter.state import seeded
+from pyclever.adapter.random_state import seeded
 from pyclever.attacks.api import Attack
-from pyclever.attacks.catalogue import WITHOUT_GRADIENTS, Effort, Round, automatic, rounds
-from pyclever.attacks.criterion import Goal
-from pyclever.attacks.generators import Dice
+from pyclever.attacks.catalogue import WITHOUT_GRADIENTS, Budget, Round, automatic, rounds
+from pyclever.attacks.criterion import Criterion
+from pyclever.attacks.generators import InputGenerators
 from pyclever.errors import name_of
 from pyclever.evaluation.tracker import Attempt
 from pyclever.threat.balls import Balls
@@ -45,7 +45,7 @@ def needs_gradients(attacks: Sequence[Planned]) -> bool:
     return any(isinstance(one, Attack) and one.name not in WITHOUT_GRADIENTS for one in attacks)
 
 
-def repeated_blindly(attacks: Sequence[Planned]) -> list[Planned]:
+def repeated_non_adaptively(attacks: Sequence[Planned]) -> list[Planned]:
     return [one for one in attacks if not (isinstance(one, Attack) and one.name in _NOT_REPEATED)]
 
 
@@ -54,17 +54,19 @@ def spelt_out(attacks: Sequence[Planned], norm: float | str, model: Model) -> li
     return [part for one in attacks for part in (auto if isinstance(one, Attack) and one.name == "auto" else [one])]
 
 
-def attempts(attacks: Sequence[Planned], goal: Goal, effort: Effort, seed: int) -> Iterator[tuple[str, Attempt]]:
+def attempts(
+    attacks: Sequence[Planned], criterion: Criterion, budget: Budget, seed: int
+) -> Iterator[tuple[str, Attempt]]:
     def built_in(one: Round, purpose: str, inputs: Tensor, balls: Balls) -> Tensor:
-        return one(goal[inputs], balls, Dice.keyed(balls.inputs, seed, purpose), effort)
+        return one(criterion[inputs], balls, InputGenerators.keyed(balls.inputs, seed, purpose), budget)
 
     for attack in attacks:
         if isinstance(attack, Attack):
-            tries = rounds(attack.name, attack.options, goal.logits.shape[1], effort, targeted=goal.targeted)
+            tries = rounds(attack.name, attack.options, criterion.logits.shape[1], budget, targeted=criterion.targeted)
             for number, one in enumerate(tries):
                 yield attack.name, partial(built_in, one, f"{attack.name} {number}")
         else:
-            yield name_of(attack), partial(_users, attack, goal, seed)
+            yield name_of(attack), partial(_users, attack, criterion, seed)
 
 
 class _View(nn.Module):
@@ -79,10 +81,10 @@ class _View(nn.Module):
         return self._model(x)
 
 
-def _users(attack: Callable[..., Any], goal: Goal, seed: int, inputs: Tensor, balls: Balls) -> Tensor:
-    model, goal = goal.victim.model, goal[inputs]
+def _users(attack: Callable[..., Any], criterion: Criterion, seed: int, inputs: Tensor, balls: Balls) -> Tensor:
+    model, criterion = criterion.victim.model, criterion[inputs]
     x = model.take(balls.centers.view(-1, *model.shape))
-    classes = goal.labels if goal.aims is None else goal.aims
+    classes = criterion.labels if criterion.target_classes is None else criterion.target_classes
     try:
         # The attack may draw from the global generators. A random model's are already keyed by its input.
         with nullcontext() if model.random else seeded(seed, model.device):

@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from pyclever.adapter.model import Model
-from pyclever.adapter.state import seed_generators
+from pyclever.adapter.random_state import seed_generators
 from pyclever.attacks.api import Attack
 from pyclever.attacks.catalogue import FOR_VIDEOS
 from pyclever.attacks.universal import universal
 from pyclever.evaluation.plans import Planned
-from pyclever.evaluation.stages import Block, Options
+from pyclever.evaluation.stages import AttackOptions, InputBlock
 from pyclever.layouts import time_axis
 
 
-def prepared(attack: Planned, model: Model, x: Tensor, options: Options, adapt: Callable[[object], Model]) -> Planned:
+def prepared(
+    attack: Planned, model: Model, x: Tensor, options: AttackOptions, adapt: Callable[[object], Model]
+) -> Planned:
     """`model` is what the attacker knows, and `adapt` puts another in its place, behind the same defence."""
     if not isinstance(attack, Attack):
         return attack
@@ -33,7 +35,7 @@ def prepared(attack: Planned, model: Model, x: Tensor, options: Options, adapt: 
     return attack if given is not None else attack._with(perturbation=_fitted(model, attack.options["data"], options))
 
 
-def _fitted(model: Model, data: tuple[Tensor, Tensor], options: Options) -> Tensor:
+def _fitted(model: Model, data: tuple[Tensor, Tensor], options: AttackOptions) -> Tensor:
     x, labels = data
     if not (options.target is None or isinstance(options.target, int)):
         raise ValueError("a universal perturbation serves all inputs, so its target must be one class or none")
@@ -41,8 +43,8 @@ def _fitted(model: Model, data: tuple[Tensor, Tensor], options: Options) -> Tens
     if model.random:
         seed_generators(options.seed, model.device)
     balls = options.threat_around(model, x)
-    block = Block(
+    block = InputBlock(
         balls.resized(torch.full_like(balls.radii, options.eps[-1])), labels.to(model.device), options.target, options
     )
-    goal = replace(block.goal(block.victim(model)), loss="ce")
-    return universal(goal, block.balls, steps=options.effort.steps, seed=options.seed).view(model.shape).cpu()
+    criterion = replace(block.criterion(block.victim(model)), loss="ce")
+    return universal(criterion, block.balls, steps=options.budget.steps, seed=options.seed).view(model.shape).cpu()

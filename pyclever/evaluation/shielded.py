@@ -11,20 +11,20 @@ from torch import Tensor, nn
 
 from pyclever.adapter.model import Model
 from pyclever.attacks.apgd import apgd
-from pyclever.attacks.criterion import Goal
-from pyclever.attacks.generators import Dice
+from pyclever.attacks.criterion import Criterion
+from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.joint import Joint
-from pyclever.attacks.pgd import cooling, pgd, random_start
+from pyclever.attacks.pgd import cosine_schedule, pgd, random_start
 from pyclever.attacks.stadv import stadv
 from pyclever.attacks.victim import NO_CLASS, top_class
 from pyclever.defences.shield.base import ABSTAIN, Shield
 from pyclever.defences.shield.multi import MultiShield
-from pyclever.evaluation.stages import Block, Stage, blind, direct
-from pyclever.evaluation.tracker import Trial
+from pyclever.evaluation.stages import InputBlock, Stage, direct, non_adaptive
+from pyclever.evaluation.tracker import Tracker
 from pyclever.threat.balls import Balls
 from pyclever.threat.flows import Flows
 
-_AIMS = 9
+_TARGET_CLASSES = 9
 _NEARLY = 0.25  # A class is within reach if APGD leaves at most this share of its margin.
 
 
@@ -80,91 +80,117 @@ class Shielded:
             raise ValueError(f"the adaptive attack cannot use the shield's detector: {error}") from error
         return cls(shield, replace(whole, probabilities=False), classifier, detector)
 
-    def stages(self, block: Block) -> dict[str, Stage]:
+    def stages(self, block: InputBlock) -> dict[str, Stage]:
         """In the order in which they run. The last is the one that was asked for."""
         judge = partial(block.victim(self.whole).classes, decide=_decide)
-        goal = block.goal(block.victim(self.classifier))
-        stages = {"classifier": direct(block, goal)}
-        stages["non-adaptive"] = source = blind(block, goal, stages["classifier"], judge)
+        criterion = block.criterion(block.victim(self.classifier))
+        stages = {"classifier": direct(block, criterion)}
+        stages["non-adaptive"] = source = non_adaptive(block, criterion, stages["classifier"], judge)
         if self.detector is None:
             return stages
-        second = block.goal(block.victim(self.detector), goal.aims)
+        second = block.criterion(block.victim(self.detector), criterion.target_classes)
         if not isinstance(self.shield, MultiShield):
-            goal = second  # Its own scores choose the class.
+            criterion = second  # Its own scores choose the class.
         elif not isinstance(block.balls, Flows):
             stages["aligner"] = _alone(block, replace(second, victim=block.victim(self.detector)))
-        trial = block.trial(judge, goal, source.trial.clean)
-        planned, alone = self._aims(goal, second), stages["classifier"].trial
-        toward = partial(self._toward, block, trial, alone, goal, second)
+        tracker = block.tracker(judge, criterion, source.tracker.clean)
+        planned, alone = self._aims(criterion, second), stages["classifier"].tracker
+        toward = partial(self._toward, block, tracker, alone, criterion, second)
 
         def toward_any_other_class_reached() -> None:
             unplanned = alone.broken & (alone.classes >= 0) & (alone.classes[:, None] != planned).all(1)
-            toward(alone.classes.clamp(min=0), unplanned & (goal.aims is None))
+            toward(alone.classes.clamp(min=0), unplanned & (criterion.target_classes is None))
 
-        moves: list[Callable[[], None]] = [partial(trial.adopt, source.trial)]
-        moves += [*(partial(toward, aims, trial.eligible) for aims in planned.T), toward_any_other_class_reached]
+        attacks: list[Callable[[], None]] = [partial(tracker.adopt, source.tracker)]
+        attacks += [
+            *(partial(toward, target_classes, tracker.eligible) for target_classes in planned.T),
+            toward_any_other_class_reached,
+        ]
         return {
             **stages,
-            "adaptive": Stage(trial, moves, [goal.victim, second.victim] if goal is not second else [goal.victim]),
+            "adaptive": Stage(
+                tracker, attacks, [criterion.victim, second.victim] if criterion is not second else [criterion.victim]
+            ),
         }
 
-    def _aims(self, goal: Goal, second: Goal) -> Tensor:
+    def _aims(self, criterion: Criterion, second: Criterion) -> Tensor:
         """The wrong classes that both outputs, each on its own scale, like best."""
-        if goal.aims is not None:
-            return goal.aims[:, None]
-        finite = (one.logits.nan_to_num(0.0, 0.0, 0.0) for one in (goal, second))
+        if criterion.target_classes is not None:
+            return criterion.target_classes[:, None]
+        finite = (one.logits.nan_to_num(0.0, 0.0, 0.0) for one in (criterion, second))
         liking = sum((one - one.mean(1, keepdim=True)) / one.std(1, keepdim=True).clamp(min=1e-30) for one in finite)
-        return replace(goal, logits=torch.where(goal.logits > -torch.inf, liking, -torch.inf)).rivals(_AIMS)
+        return replace(criterion, logits=torch.where(criterion.logits > -torch.inf, liking, -torch.inf)).rivals(
+            _TARGET_CLASSES
+        )
 
     def _toward(
-        self, block: Block, trial: Trial, alone: Trial, goal: Goal, second: Goal, aims: Tensor, among: Tensor
+        self,
+        block: InputBlock,
+        tracker: Tracker,
+        alone: Tracker,
+        criterion: Criterion,
+        second: Criterion,
+        target_classes: Tensor,
+        among: Tensor,
     ) -> None:
-        """`alone` is the trial of the classifier alone."""
-        aimed, effort, within = replace(goal, aims=aims, targeted=True), block.options.effort, trial.standing & among
+        """`alone` is the tracker of the classifier alone."""
+        aimed, budget, within = (
+            replace(criterion, target_classes=target_classes, targeted=True),
+            block.options.budget,
+            tracker.standing & among,
+        )
 
         def warp(inputs: Tensor, flows: Balls) -> Tensor:
             assert isinstance(flows, Flows)
             joint = Joint(aimed[inputs], second.victim, self._room, second.logits[inputs], flows.pixels, False)
-            return stadv(joint, flows, Dice.keyed(flows.inputs, block.options.seed, "joint"), steps=effort.steps)
+            return stadv(
+                joint, flows, InputGenerators.keyed(flows.inputs, block.options.seed, "joint"), steps=budget.steps
+            )
 
-        if isinstance(trial.balls, Flows):
-            trial.attempt("joint-flow", warp, within)
+        if isinstance(tracker.balls, Flows):
+            tracker.attempt("joint-flow", warp, within)
             return
-        reached = alone.classes == aims
-        starts = torch.where(reached[:, None], alone.points, trial.balls.centers)
+        reached = alone.classes == target_classes
+        starts = torch.where(reached[:, None], alone.points, tracker.balls.centers)
         inputs = (within & ~reached).nonzero().flatten()
-        if goal is not second and len(inputs):
+        if criterion is not second and len(inputs):
             # The aligner costs far more than the classifier, and is no use toward a class that is out of reach.
-            balls = trial.balls[inputs]
-            starts[inputs] = apgd(aimed[inputs], balls, balls.centers, steps=max(100, effort.steps))
-            before, after = (aimed[inputs].read(points, gradient=False) for points in (balls.centers, starts[inputs]))
+            balls = tracker.balls[inputs]
+            starts[inputs] = apgd(aimed[inputs], balls, balls.centers, steps=max(100, budget.steps))
+            before, after = (
+                aimed[inputs].evaluate(points, gradient=False) for points in (balls.centers, starts[inputs])
+            )
             within[inputs] = after.won | (after.value >= _NEARLY * before.value)
 
         def attack(orthogonal: bool, restart: int, inputs: Tensor, balls: Balls) -> Tensor:
             start = starts[inputs] if orthogonal else balls.centers
             if restart:
                 start = random_start(
-                    balls, Dice.keyed(balls.centers, block.options.seed, f"joint {orthogonal} {restart}")
+                    balls, InputGenerators.keyed(balls.centers, block.options.seed, f"joint {orthogonal} {restart}")
                 )
             joint = Joint(aimed[inputs], second.victim, self._room, second.logits[inputs], balls, orthogonal)
-            return pgd(joint, balls, start, rates=cooling(effort.steps), momentum=0.0 if orthogonal else 0.5)
+            return pgd(joint, balls, start, rates=cosine_schedule(budget.steps), momentum=0.0 if orthogonal else 0.5)
 
-        for restart in range(effort.restarts):
-            trial.attempt("joint-balanced", partial(attack, False, restart), within)
-            trial.attempt("joint-orthogonal", partial(attack, True, restart), within)
+        for restart in range(budget.restarts):
+            tracker.attempt("joint-balanced", partial(attack, False, restart), within)
+            tracker.attempt("joint-orthogonal", partial(attack, True, restart), within)
 
     def _room(self, second: Tensor) -> Tensor:
         return self.shield.threshold - self.shield._costs(second)
 
 
-def _alone(block: Block, goal: Goal) -> Stage:
+def _alone(block: InputBlock, criterion: Criterion) -> Stage:
     """PGD on the aligner's margin, as a classifier of its own."""
-    trial, rates = (
-        block.trial(goal.victim.classes, goal, None if goal.random else top_class(goal.logits)),
-        cooling(block.options.effort.steps),
+    tracker, rates = (
+        block.tracker(criterion.victim.classes, criterion, None if criterion.random else top_class(criterion.logits)),
+        cosine_schedule(block.options.budget.steps),
     )
     return Stage(
-        trial,
-        [partial(trial.attempt, "pgd", lambda inputs, balls: pgd(goal[inputs], balls, balls.centers, rates=rates))],
-        [goal.victim],
+        tracker,
+        [
+            partial(
+                tracker.attempt, "pgd", lambda inputs, balls: pgd(criterion[inputs], balls, balls.centers, rates=rates)
+            )
+        ],
+        [criterion.victim],
     )

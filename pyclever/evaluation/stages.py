@@ -1,4 +1,4 @@
-"""The trials that one block of inputs goes through."""
+"""The stages that one block of inputs goes through."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from pyclever.adapter.model import Model
-from pyclever.attacks.catalogue import Effort
-from pyclever.attacks.criterion import Goal, pick
+from pyclever.attacks.catalogue import Budget
+from pyclever.attacks.criterion import Criterion, pick
 from pyclever.attacks.victim import Victim
 from pyclever.evaluation.plans import Planned, attempts
-from pyclever.evaluation.tracker import Attempt, Trial
+from pyclever.evaluation.tracker import Attempt, Tracker
 from pyclever.threat.balls import Balls, balls_around
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.flows import FLOW, Flows
@@ -21,7 +21,7 @@ from pyclever.threat.targets import choose_rivals
 
 
 @dataclass(frozen=True)
-class Options:
+class AttackOptions:
     """The checked arguments of evaluate()."""
 
     attacks: Sequence[Planned]
@@ -30,7 +30,7 @@ class Options:
     target: str | int | list[int] | None
     bounds: Bounds
     seed: int
-    effort: Effort
+    budget: Budget
     eot: int
     chunk: int | None
     keep_adversarial: bool
@@ -44,16 +44,16 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Block:
+class InputBlock:
     balls: Balls
     labels: Tensor
     target: str | int | list[int] | None
-    options: Options
+    options: AttackOptions
 
     def victim(self, model: Model) -> Victim:
         return Victim(model, self.balls.inputs, eot=self.options.eot, chunk=self.options.chunk, seed=self.options.seed)
 
-    def goal(self, victim: Victim, targets: Tensor | None = None) -> Goal:
+    def criterion(self, victim: Victim, targets: Tensor | None = None) -> Criterion:
         """A named target is chosen by this victim's logits, unless `targets` has it already."""
         logits = victim.logits(self.balls.inputs)
         if self.labels.max() >= logits.shape[1]:
@@ -67,57 +67,63 @@ class Block:
             # A masked class cannot be reached. Like the label itself, it is no usable target.
             targets = torch.where(pick(logits, targets.clamp(min=0)) == -torch.inf, self.labels, targets)
         inputs = torch.arange(len(logits), device=logits.device)
-        return Goal(victim, inputs, self.labels, logits, targets, targeted=targets is not None)
+        return Criterion(victim, inputs, self.labels, logits, targets, targeted=targets is not None)
 
-    def trial(self, judge: Callable[[Tensor], Tensor], goal: Goal, clean: Tensor | None = None) -> Trial:
-        targets = torch.full_like(self.labels, -1) if goal.aims is None else goal.aims
-        return Trial(self.balls, judge, self.labels, targets, judge(self.balls.inputs) if clean is None else clean)
+    def tracker(self, judge: Callable[[Tensor], Tensor], criterion: Criterion, clean: Tensor | None = None) -> Tracker:
+        targets = torch.full_like(self.labels, -1) if criterion.target_classes is None else criterion.target_classes
+        return Tracker(self.balls, judge, self.labels, targets, judge(self.balls.inputs) if clean is None else clean)
 
 
 @dataclass(frozen=True)
 class Stage:
-    """At each eps, the moves are made in order. The victims are those whose faults void the trial."""
+    """At each eps, the attacks run in order. The victims are those whose faults void the result."""
 
-    trial: Trial
-    moves: Sequence[Callable[[], None]]
+    tracker: Tracker
+    attacks: Sequence[Callable[[], None]]
     victims: Sequence[Victim]
 
 
-def direct(block: Block, goal: Goal) -> Stage:
+def direct(block: InputBlock, criterion: Criterion) -> Stage:
     """The attacks on the model that also judges them."""
-    trial, options = block.trial(goal.victim.classes, goal), block.options
-    plan = attempts(options.attacks, goal, options.effort, options.seed)
-    return Stage(trial, [partial(trial.attempt, name, attempt) for name, attempt in plan], [goal.victim])
+    tracker, options = block.tracker(criterion.victim.classes, criterion), block.options
+    plan = attempts(options.attacks, criterion, options.budget, options.seed)
+    return Stage(tracker, [partial(tracker.attempt, name, attempt) for name, attempt in plan], [criterion.victim])
 
 
-def behind_defence(block: Block, defended: Model, bare: Model, unaware: Sequence[Planned], *, adaptive: bool) -> Stage:
+def behind_defence(
+    block: InputBlock, defended: Model, bare: Model, unaware: Sequence[Planned], *, adaptive: bool
+) -> Stage:
     """The attacks through the defence if they are adaptive, and then the `unaware` ones on the bare model."""
     options, judge = block.options, block.victim(defended)
-    goal = block.goal(block.victim(bare))  # Its logits choose the targets, which are then the same for any defence.
-    trial, victims = block.trial(judge.classes, goal), [goal.victim]
+    criterion = block.criterion(
+        block.victim(bare)
+    )  # Its logits choose the targets, which are then the same for any defence.
+    tracker, victims = block.tracker(judge.classes, criterion), [criterion.victim]
     plan: list[tuple[str, Attempt]] = []
     if adaptive:
-        plan += attempts(options.attacks, block.goal(judge, goal.aims), options.effort, options.seed)
+        plan += attempts(
+            options.attacks, block.criterion(judge, criterion.target_classes), options.budget, options.seed
+        )
         victims.append(judge)
-    for name, attempt in attempts(unaware, replace(goal, persistent=True), options.effort, options.seed):
+    for name, attempt in attempts(unaware, replace(criterion, persistent=True), options.budget, options.seed):
         plan.append((f"{name}, blind" if adaptive else name, attempt))
-    return Stage(trial, [partial(trial.attempt, name, attempt) for name, attempt in plan], victims)
+    return Stage(tracker, [partial(tracker.attempt, name, attempt) for name, attempt in plan], victims)
 
 
-def blind(block: Block, goal: Goal, source: Stage, judge: Callable[[Tensor], Tensor]) -> Stage:
+def non_adaptive(block: InputBlock, criterion: Criterion, source: Stage, judge: Callable[[Tensor], Tensor]) -> Stage:
     """The examples of a stage that knew nothing of a shield, put to the shield."""
-    trial, earlier = block.trial(judge, goal), torch.zeros_like(source.trial.broken)
+    tracker, earlier = block.tracker(judge, criterion), torch.zeros_like(source.tracker.broken)
 
-    def move() -> None:
-        trial.transfer(source.trial, ~earlier)
+    def transfer_examples() -> None:
+        tracker.transfer(source.tracker, ~earlier)
         # The source keeps its examples from a smaller eps, which would let the defence off lightly at this one.
-        if (again := earlier & trial.standing).any():
-            fresh = direct(block, goal)
-            fresh.trial.widen(trial.balls.radii[0].item())
-            fresh.trial.eligible &= again
-            for attack in fresh.moves:
+        if (again := earlier & tracker.standing).any():
+            fresh = direct(block, criterion)
+            fresh.tracker.widen(tracker.balls.radii[0].item())
+            fresh.tracker.eligible &= again
+            for attack in fresh.attacks:
                 attack()
-            trial.transfer(fresh.trial, again)
-        earlier.copy_(source.trial.broken)
+            tracker.transfer(fresh.tracker, again)
+        earlier.copy_(source.tracker.broken)
 
-    return Stage(trial, [move], source.victims)
+    return Stage(tracker, [transfer_examples], source.victims)

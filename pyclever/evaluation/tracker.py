@@ -9,13 +9,13 @@ from torch import Tensor
 from pyclever.attacks.victim import NO_CLASS
 from pyclever.threat.balls import Balls
 
-_CORRECT, _REJECTED, _WRONG, _ON_TARGET = range(4)  # Each input keeps its gravest outcome.
+_CORRECT, _REJECTED, _WRONG, _ON_TARGET = range(4)  # Each input keeps its worst outcome.
 
 Attempt = Callable[[Tensor, Balls], Tensor]  # From inputs (their places in the block) and their balls to a point each.
 
 
 @dataclass
-class Trial:
+class Tracker:
     """`judge` gives the real model's class for flat points, and `targets` is -1 where any wrong class will do."""
 
     balls: Balls
@@ -41,7 +41,7 @@ class Trial:
 
     @property
     def broken(self) -> Tensor:
-        return self._gravity(self.classes, slice(None)) >= _WRONG
+        return self._severity(self.classes, slice(None)) >= _WRONG
 
     @property
     def standing(self) -> Tensor:
@@ -58,15 +58,15 @@ class Trial:
         if len(inputs):
             self._check(inputs, attack(inputs, self.balls[inputs]), [name] * len(self.names))
 
-    def transfer(self, source: "Trial", among: Tensor) -> None:
+    def transfer(self, source: "Tracker", among: Tensor) -> None:
         """Try the examples that were found on another model."""
         inputs = (self.standing & among & source.broken & source.eligible).nonzero().flatten()
         self.invalid |= source.void
         if len(inputs):
             self._check(inputs, source.points[inputs], source.names)
 
-    def adopt(self, source: "Trial") -> None:
-        """Take over what another trial of the same model has found."""
+    def adopt(self, source: "Tracker") -> None:
+        """Take over what another tracker of the same model has found."""
         self.invalid |= source.void
         inputs = self.eligible.nonzero().flatten()
         self._keep(inputs, source.points[inputs], source.classes[inputs], source.names)
@@ -84,11 +84,11 @@ class Trial:
         self._keep(inputs[valid], points[valid], classes[valid], names)
 
     def _keep(self, inputs: Tensor, points: Tensor, classes: Tensor, names: Sequence[str]) -> None:
-        graver = self._gravity(classes, inputs) > self._gravity(self.classes[inputs], inputs)
-        self.points[inputs[graver]], self.classes[inputs[graver]] = points[graver], classes[graver]
-        for i in inputs[graver].tolist():
+        worse = self._severity(classes, inputs) > self._severity(self.classes[inputs], inputs)
+        self.points[inputs[worse]], self.classes[inputs[worse]] = points[worse], classes[worse]
+        for i in inputs[worse].tolist():
             self.names[i] = names[i]
 
-    def _gravity(self, classes: Tensor, inputs: Tensor | slice) -> Tensor:
+    def _severity(self, classes: Tensor, inputs: Tensor | slice) -> Tensor:
         wrong = torch.where(classes == self.targets[inputs], _ON_TARGET, _WRONG)
         return torch.where(classes == self.labels[inputs], _CORRECT, torch.where(classes == -1, _REJECTED, wrong))

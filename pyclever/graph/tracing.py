@@ -10,8 +10,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from pyclever.adapter.model import Model
+from pyclever.adapter.modules import has_hooks
 from pyclever.adapter.nesting import leaves, swap
-from pyclever.adapter.state import has_hooks
 from pyclever.errors import UnsupportedError
 from pyclever.graph.symbols import OF_THE_BATCH, TRACED_ROWS, BatchConstant, BatchSize, agrees, generalised
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pyclever.adapter.modules import in_eval_mode, watching_modules
 from pyclever.adapter.outputs import Output, find_logits, select, with_two_classes
-from pyclever.adapter.state import borrowed, watching_modules
 from pyclever.adapter.video import Size
 
 
@@ -21,7 +21,7 @@ class LoadedModel:
     preprocessing: str = "none"
     resize: int | Size | None = None  # What `prepare` does, in numbers. Frames are treated by these.
     crop: Size | None = None
-    filming: Mapping[str, Any] = field(default_factory=dict)  # The user's options for a VideoModel.
+    video_options: Mapping[str, Any] = field(default_factory=dict)  # The user's options for a VideoModel.
     size: Size | None = None  # That the user wants frames to have.
     output: Output = field(default_factory=Output)
 
@@ -32,7 +32,7 @@ class LoadedModel:
         """None if the input cannot be read or the model fails on it, which the run itself will then report."""
         module = self.model if isinstance(self.model, nn.Module) else None
         like = None if module is None else next(module.parameters(), None)
-        with borrowed(module) if module is not None else nullcontext(), watching_modules(module), torch.no_grad():
+        with in_eval_mode(module) if module is not None else nullcontext(), watching_modules(module), torch.no_grad():
             try:
                 pair = torch.stack([single()] * 2)
                 result = select(self.model(pair if like is None else pair.to(like)), self.output.key)

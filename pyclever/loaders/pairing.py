@@ -22,7 +22,7 @@ from pyclever.loaders.loaded import LoadedModel
 from pyclever.loaders.models import load_model
 from pyclever.loaders.models.zero_shot import Names
 
-FILMING = ("frames", "stride", "clips", "crops", "layout")
+VIDEO_OPTIONS = ("frames", "stride", "clips", "crops", "layout")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class ModelSpec:
     spec: str
     weights: Path | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # For the user's function.
-    filming: Mapping[str, Any] = field(default_factory=dict)
+    video_options: Mapping[str, Any] = field(default_factory=dict)
     output: Output = field(default_factory=Output)
 
 
@@ -55,14 +55,14 @@ class DataSpec:
 
 
 @dataclass(frozen=True)
-class Pair:
+class ModelAndData:
     loaded: LoadedModel
     inputs: Inputs
     sources: dict[str, str]  # For a run's manifest.
 
     @property
     def model(self) -> Callable[[Tensor], Any]:
-        return self.loaded.model if self.inputs.viewer is None else self.inputs.viewer
+        return self.loaded.model if self.inputs.video_model is None else self.inputs.video_model
 
     def require_pixel_bounds(self, bounds: Sequence[float] | None) -> None:
         if self.inputs.pixels and bounds is not None and (bounds[0] < 0 or bounds[1] > 1):
@@ -71,7 +71,7 @@ class Pair:
             )
 
 
-def load_pair(model: ModelSpec, data: DataSpec, device: torch.device) -> Pair:
+def load_pair(model: ModelSpec, data: DataSpec, device: torch.device) -> ModelAndData:
     def names() -> Names:
         if data.class_names:
             return read_class_names(data.class_names)
@@ -82,16 +82,16 @@ def load_pair(model: ModelSpec, data: DataSpec, device: torch.device) -> Pair:
         loaded.model.to(device)
     if data.class_names:
         loaded = replace(loaded, class_names=tuple(names()[0]))
-    loaded = replace(loaded, filming=model.filming, output=model.output)
+    loaded = replace(loaded, video_options=model.video_options, output=model.output)
     inputs = data.read(loaded)
     sources = {"model": model.spec, **({"weights": str(model.weights)} if model.weights else {})}
-    return Pair(
+    return ModelAndData(
         loaded, inputs, {**sources, "preprocessing": loaded.preprocessing, "data": f"{data.spec}: {inputs.description}"}
     )
 
 
 def load_aligner(
-    spec: str, pair: Pair, data: DataSpec, device: torch.device, templates: Sequence[str] | None = None
+    spec: str, pair: ModelAndData, data: DataSpec, device: torch.device, templates: Sequence[str] | None = None
 ) -> Callable[[Tensor], Any]:
     """An image-text model that knows the classifier's classes, or whatever the user's function returns."""
     if is_function(spec):

@@ -19,12 +19,12 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-_folders: list["Folder"] = []
-_active: ContextVar["Folder | None"] = ContextVar("folder", default=None)
+_folders: list["SourceFolder"] = []
+_active: ContextVar["SourceFolder | None"] = ContextVar("folder", default=None)
 _lock = threading.RLock()
 
 
-class Folder:
+class SourceFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.sources: dict[Path, bytes] = {}  # As they were imported.
@@ -112,20 +112,20 @@ class Folder:
         )
 
 
-def folder_of(file: Path) -> Folder:
+def folder_of(file: Path) -> SourceFolder:
     """A new one if a source file was edited since it was imported."""
     with _lock:
         folder = next((one for one in reversed(_folders) if one.path == file.parent), None)
         if folder is None or not all(one.is_file() and one.read_bytes() == was for one, was in folder.sources.items()):
             importlib.invalidate_caches()
-            _folders.append(folder := Folder(file.parent))
+            _folders.append(folder := SourceFolder(file.parent))
         if _Finder not in sys.meta_path:
             sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
         return folder
 
 
 class _Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, folder: Folder) -> None:
+    def __init__(self, name: str, path: str, folder: SourceFolder) -> None:
         super().__init__(name, path)
         self._folder = folder
 
@@ -160,9 +160,9 @@ class _Finder:
         return spec
 
 
-def _owner(module: ModuleType | None) -> Folder | None:
+def _owner(module: ModuleType | None) -> SourceFolder | None:
     state = getattr(getattr(module, "__spec__", None), "loader_state", None)
-    return state if isinstance(state, Folder) else None
+    return state if isinstance(state, SourceFolder) else None
 
 
 def _hide(top: str) -> dict[str, ModuleType]:

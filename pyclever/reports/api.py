@@ -7,14 +7,14 @@ from typing import Any
 from pyclever.arguments import flag
 from pyclever.reports.attacks import BLIND, attack_entry, attack_section, is_adaptive
 from pyclever.reports.blocks import Section
-from pyclever.reports.comparing import differences, unequal_effort
+from pyclever.reports.comparing import differences, unequal_budgets
 from pyclever.reports.published import published_section
 from pyclever.reports.ranking import ranking_section
 from pyclever.reports.records import Record, named, shared_settings
 from pyclever.reports.rendering import as_html, as_text
 from pyclever.reports.scores import score_section, scores_compared
 from pyclever.runs.files import naming_a_full_disk, replacing
-from pyclever.suites.folder import LEDGER, Ledger
+from pyclever.suites.folder import SUITE_MANIFEST, StoredSuite
 from pyclever.suites.report import suite_sections
 
 Source = str | os.PathLike[str]
@@ -65,8 +65,8 @@ def report(
         raise ValueError(f"the report is one HTML file, so {out} must be a file name that ends in .html")
     sections, runs = [], []
     for path, name in zip(paths, given, strict=True):
-        if (path / LEDGER).exists():
-            sections += suite_sections(Ledger.read(path), name)
+        if (path / SUITE_MANIFEST).exists():
+            sections += suite_sections(StoredSuite.read(path), name)
         elif path.is_dir():
             runs.append((Record.read(path), name))
         else:
@@ -90,12 +90,12 @@ def _of_runs(records: Sequence[Record], force: bool) -> list[Section]:
     scores, attacks = ([one for one in records if one.scores == side] for side in (True, False))
     doubts = ["The comparison was forced, so its figures mean little."] if found else []
     if len(attacks) > 1:
-        entries, alarms = [attack_entry(one, scores) for one in attacks], doubts + unequal_effort(attacks)
+        entries, alarms = [attack_entry(one, scores) for one in attacks], doubts + unequal_budgets(attacks)
         alarms += [] if all(map(is_adaptive, attacks)) else [BLIND]
         title = "Clean against robust accuracy" + ("" if found else f" at {attacks[0].threat}")
         sections.append(ranking_section(title, entries, shared_settings(attacks), alarms))
     if sum(bool(one.scored) for one in scores) > 1:
-        sections.append(scores_compared(scores, doubts + unequal_effort(scores)))
+        sections.append(scores_compared(scores, doubts + unequal_budgets(scores)))
     return sections + [(score_section if one.scores else attack_section)(one, _alarms(one)) for one in records]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from pyclever.evaluation.figures import SHARES, Figures
 from pyclever.evaluation.result import CAVEAT
 from pyclever.reports import charts
-from pyclever.reports.blocks import Block, Cell, Chart, Gallery, Picture, Section, Table, number_cell, share_cell
+from pyclever.reports.blocks import Block, Chart, Gallery, Picture, Section, Table, TableCell, number_cell, share_cell
 from pyclever.reports.pictures import pictures_of
 from pyclever.reports.ranking import Entry
 from pyclever.reports.records import Record, worded
@@ -87,7 +87,7 @@ def _table(curves: Mapping[tuple[str, bool], Sequence[Figures]], record: Record)
     names += ["target_hit_rate"] if record.run.settings["target"] is not None else []
     rows = [
         [
-            *([Cell(defence), Cell("adaptive" if adaptive else "non-adaptive")] if shield else []),
+            *([TableCell(defence), TableCell("adaptive" if adaptive else "non-adaptive")] if shield else []),
             number_cell(one.eps)._replace(text=worded("eps", one.eps)),
             *(share_cell(getattr(one, name), one.intervals[name]) for name in names),
         ]

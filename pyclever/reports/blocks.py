@@ -10,7 +10,7 @@ from pyclever.evaluation.figures import with_interval
 Settings = Mapping[str, str]
 
 
-class Cell(NamedTuple):
+class TableCell(NamedTuple):
     text: str
     value: float | None = None  # What a column of numbers is sorted by.
     alarm: bool = False
@@ -20,7 +20,7 @@ class Cell(NamedTuple):
 class Table:
     title: str
     header: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[TableCell]]
     caption: str = ""
     settings: Settings = field(default_factory=dict)
     long: bool = False  # Left out of the text.
@@ -67,11 +67,11 @@ class Section:
     figures: Mapping[str, Any] = field(default_factory=dict)  # For programs.
 
 
-def number_cell(value: float, style: str = ".4g") -> Cell:
-    return Cell("n/a" if math.isnan(value) else format(value, style), value)
+def number_cell(value: float, style: str = ".4g") -> TableCell:
+    return TableCell("n/a" if math.isnan(value) else format(value, style), value)
 
 
-def share_cell(share: float, limits: tuple[float, float] | None = None, digits: int = 2) -> Cell:
+def share_cell(share: float, limits: tuple[float, float] | None = None, digits: int = 2) -> TableCell:
     if limits is None:
-        return Cell("unknown" if math.isnan(share) else f"{share:.{digits}%}", share)
-    return Cell(with_interval(share, limits), share, alarm=math.isnan(share) and not math.isnan(limits[0]))
+        return TableCell("unknown" if math.isnan(share) else f"{share:.{digits}%}", share)
+    return TableCell(with_interval(share, limits), share, alarm=math.isnan(share) and not math.isnan(limits[0]))

@@ -24,7 +24,7 @@ def differences(records: Sequence[Record]) -> list[str]:
     return list(found.values())
 
 
-def unequal_effort(records: Sequence[Record]) -> list[str]:
+def unequal_budgets(records: Sequence[Record]) -> list[str]:
     """Such runs compare, but the one that was tried less hard looks better."""
     names = [
         name.replace("_", " ")

@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import Any
 
 from pyclever.evaluation.figures import SHARES, Figures
-from pyclever.reports.blocks import Block, Cell, Ranking, Section, Settings, Table, number_cell, share_cell
+from pyclever.reports.blocks import Block, Ranking, Section, Settings, Table, TableCell, number_cell, share_cell
 from pyclever.reports.statistics import Estimate, share_difference, spearman
 
 _MOST_FOR_ALL_PAIRS = 5
@@ -38,7 +38,7 @@ class Entry:
     rounding: float | None = 1e-9  # How far the identity may be off. None if a share was derived from it.
     state: str = ""  # Why it has no rank, such as "unfinished".
     withstood: Mapping[str, bool] = field(default_factory=dict)  # By input.
-    more: Mapping[str, Cell] = field(default_factory=dict)  # Further columns.
+    more: Mapping[str, TableCell] = field(default_factory=dict)  # Further columns.
 
     @classmethod
     def of(cls, name: str, figures: Figures, **rest: Any) -> "Entry":
@@ -118,18 +118,18 @@ def _figures(entry: Entry, ranked: Sequence[Entry]) -> dict[str, object]:
 
 
 def _table(entries: Sequence[Entry], ranked: Sequence[Entry], settings: Settings) -> Table:
-    def columns(one: Entry) -> dict[str, Cell]:
+    def columns(one: Entry) -> dict[str, TableCell]:
         places = (_rank(one, ranked, share) for share in ("robust_accuracy", "clean_accuracy"))
-        robust, clean = (Cell(str(place), place) if place else Cell("none", math.nan) for place in places)
+        robust, clean = (TableCell(str(place), place) if place else TableCell("none", math.nan) for place in places)
         verdict = {True: "holds", False: "fails", None: "not checked"}[one.reconciled]
         return {  # The page's script knows the places of the first five.
             "robust rank": robust,
-            "model": Cell(f"{one.name} ({one.state})" if one.state else one.name, alarm=not one.ranked),
+            "model": TableCell(f"{one.name} ({one.state})" if one.state else one.name, alarm=not one.ranked),
             **{_WORDS[name]: share_cell(getattr(one, name), one.intervals.get(name)) for name in SHARES},
             "clean rank": clean,
             **({"CLEVER": number_cell(one.clever)} if any(not math.isnan(other.clever) for other in entries) else {}),
             **one.more,
-            "identity": Cell(verdict, one.gap, alarm=one.reconciled is False),
+            "identity": TableCell(verdict, one.gap, alarm=one.reconciled is False),
         }
 
     rows = [columns(one) for one in entries]
@@ -187,7 +187,11 @@ def _doubt(ranked: Sequence[Entry], pairs: Mapping[tuple[str, str], Estimate]) -
 
 def _correlation_table(correlations: Mapping[tuple[str, str], Estimate], settings: Settings) -> Table:
     rows = [
-        [Cell(f"{_WORDS[a]} against {_WORDS[b]}"), Cell(one.shown(".3f"), one.value), Cell(str(one.among), one.among)]
+        [
+            TableCell(f"{_WORDS[a]} against {_WORDS[b]}"),
+            TableCell(one.shown(".3f"), one.value),
+            TableCell(str(one.among), one.among),
+        ]
         for (a, b), one in correlations.items()
     ]
     caption = "The 95% intervals take the models for a random draw, and their figures for exact."
@@ -196,7 +200,12 @@ def _correlation_table(correlations: Mapping[tuple[str, str], Estimate], setting
 
 def _pair_table(pairs: Mapping[tuple[str, str], Estimate], settings: Settings) -> Table:
     rows = [
-        [Cell(a), Cell(b), Cell(one.shown("+.1f", 100), one.value), Cell(f"{one.among:,}", one.among)]
+        [
+            TableCell(a),
+            TableCell(b),
+            TableCell(one.shown("+.1f", 100), one.value),
+            TableCell(f"{one.among:,}", one.among),
+        ]
         for (a, b), one in pairs.items()
     ]
     caption = "Input by input. Each 95% interval stands alone, with no correction for the number of pairs."

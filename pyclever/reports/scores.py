@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from pyclever.auditing.findings import MESSAGES
 from pyclever.reports import charts
-from pyclever.reports.blocks import Block, Cell, Chart, Gallery, Picture, Section, Table, number_cell
+from pyclever.reports.blocks import Block, Chart, Gallery, Picture, Section, Table, TableCell, number_cell
 from pyclever.reports.pictures import pictures_of
 from pyclever.reports.ranking import compared_pairs
 from pyclever.reports.records import Record, shared_settings
@@ -70,7 +70,11 @@ def _weakest(record: Record, rows: Sequence[dict]) -> Iterator[Block]:
         yield Gallery(title, pictures, "Each with its score. Large pictures are scaled down.", record.settings())
         title, caption = "Further weak inputs", "The run holds no pictures of these."
     table = [
-        [Cell(row["id"]), number_cell(row["score"]), *(Cell(str(row[name])) for name in ("predicted", "target"))]
+        [
+            TableCell(row["id"]),
+            number_cell(row["score"]),
+            *(TableCell(str(row[name])) for name in ("predicted", "target")),
+        ]
         for row in rows
         if row["id"] not in shown
     ]
@@ -91,7 +95,12 @@ def _audit(record: Record) -> Iterator[Block]:
         yield Chart("CLEVER against attack distance", charts.against_distance(found), caption, record.settings())
     concerned = {code: [row["id"] for row in record.rows if code in row["findings"].split()] for code in MESSAGES}
     rows = [
-        [Cell(code, alarm=True), Cell(f"{len(ids):,}", len(ids)), Cell(", ".join(ids[:3])), Cell(MESSAGES[code])]
+        [
+            TableCell(code, alarm=True),
+            TableCell(f"{len(ids):,}", len(ids)),
+            TableCell(", ".join(ids[:3])),
+            TableCell(MESSAGES[code]),
+        ]
         for code, ids in concerned.items()
         if ids
     ]
@@ -104,7 +113,11 @@ def scores_compared(records: Sequence[Record], alarms: Sequence[str]) -> Section
     settings, scores = shared_settings(records), [{row["id"]: row["score"] for row in one.scored} for one in records]
     names = [one.name + ("" if one.run.complete else " (unfinished)") for one in records]
     medians = [
-        [Cell(name), Cell((median := median_score(one)).shown(".4g"), median.value), number_cell(median.among, ",")]
+        [
+            TableCell(name),
+            TableCell((median := median_score(one)).shown(".4g"), median.value),
+            number_cell(median.among, ","),
+        ]
         for name, one in zip(names, records, strict=True)
     ]
     pairs = {
@@ -114,7 +127,7 @@ def scores_compared(records: Sequence[Record], alarms: Sequence[str]) -> Section
         for i, j in compared_pairs(len(records))
     }
     rows = [
-        [Cell(a), Cell(b), Cell(one.shown("+.4g"), one.value), number_cell(one.among, ",")]
+        [TableCell(a), TableCell(b), TableCell(one.shown("+.4g"), one.value), number_cell(one.among, ",")]
         for (a, b), one in pairs.items()
     ]
     curves = charts.survival({name: list(some.values()) for name, some in zip(names, scores, strict=True)})

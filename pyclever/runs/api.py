@@ -68,10 +68,10 @@ def run(
     inputs = load_data(
         data, LoadedModel(bare, output=Output.parse(task.settings["output"], task.settings["output_kind"]))
     )
-    if inputs.viewer is not None:
-        if inputs.viewer is not bare and bare is not model:
+    if inputs.video_model is not None:
+        if inputs.video_model is not bare and bare is not model:
             raise TypeError("for these videos, put a pyclever.VideoModel behind the defence, in place of the network")
-        task = kind(inputs.viewer if bare is model else model, kind.for_inputs(options, inputs))
+        task = kind(inputs.video_model if bare is model else model, kind.for_inputs(options, inputs))
     sources = {"model": name_of(model), "data": inputs.description}
     run_into(
         Path(out),

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pyclever.adapter.modules import watching_modules
 from pyclever.adapter.outputs import Output
 from pyclever.adapter.session import adapted
-from pyclever.adapter.state import watching_modules
 from pyclever.keys import raw_bytes
 from pyclever.runs.description import Description
 from pyclever.runs.files import number, to_json
@@ -40,7 +40,7 @@ class OtherRunError(ValueError):
         self.difference = difference
 
 
-def portrait(
+def model_fingerprint(
     model: Callable[[Tensor], Any], single: Tensor, settings: Mapping[str, Any], output: Output
 ) -> dict[str, Any]:
     """A hash of the weights, and the first logits at one input, which also show a change of code."""

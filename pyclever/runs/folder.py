@@ -15,7 +15,7 @@ MANIFEST, JOURNALS, EXAMPLES = "run.json", "rows", "examples"
 RESULTS, SUMMARY, STATISTICS = "results.csv", "summary.txt", "summary.json"
 CURVE, RISK, THUMBNAILS = "curve.csv", "risk_coverage.csv", "thumbnails.npz"
 UNIVERSAL = "universal.npy"
-CONCLUSIONS = (STATISTICS, SUMMARY, CURVE, RISK, THUMBNAILS)  # They exist only while the run is complete.
+SUMMARY_FILES = (STATISTICS, SUMMARY, CURVE, RISK, THUMBNAILS)  # They exist only while the run is complete.
 ERROR = "error"
 RETRIED = (ERROR, "attack_failed")  # The statuses of inputs that are measured again when a run goes on.
 NUMBERS = (
@@ -59,7 +59,7 @@ class Folder:
     def taken(self) -> list[Path]:
         """The files that a run would write. Any others in the folder are the user's."""
         examples = (f"{EXAMPLES}/{'[0-9a-f]' * 12}.{suffix}" for suffix in ("npz", "mkv"))
-        patterns = (*CONCLUSIONS, RESULTS, UNIVERSAL, *examples, f"{JOURNALS}/*-of-*.jsonl", MANIFEST)
+        patterns = (*SUMMARY_FILES, RESULTS, UNIVERSAL, *examples, f"{JOURNALS}/*-of-*.jsonl", MANIFEST)
         return [path for pattern in patterns for path in self.path.glob(pattern)]
 
     def clear(self) -> None:
@@ -68,7 +68,7 @@ class Folder:
             path.unlink()
 
     def reopen(self) -> None:
-        for name in CONCLUSIONS:
+        for name in SUMMARY_FILES:
             (self.path / name).unlink(missing_ok=True)
 
     def lines(self) -> Iterator[Row]:

@@ -19,10 +19,10 @@ from torch import Tensor, nn
 
 import pyclever
 from pyclever.attacks.api import Attack
-from pyclever.defences.catalogue import BuiltIn
+from pyclever.defences.catalogue import BuiltInDefence
 from pyclever.defences.defended import Defended
 from pyclever.defences.shield.base import Shield
-from pyclever.defences.user import Own
+from pyclever.defences.user import UserDefence
 from pyclever.keys import raw_bytes
 from pyclever.runs.bytecode import captured, code_digest, digest, imported_files, is_users, public, references
 
@@ -107,9 +107,9 @@ def parts_of(thing: Any) -> Parts:
     if isinstance(thing, Defended):
         steps = {f".defence[{place}]": step for place, step in enumerate(thing._steps())}
         return f"Defended by {', then '.join(step.name for step in steps.values())}", {".model": thing._bare, **steps}
-    if isinstance(thing, Own):  # Without what it has found out about the function.
+    if isinstance(thing, UserDefence):  # Without what it has found out about the function.
         return "a function", {".function": thing.function, ".options": thing.options}
-    if isinstance(thing, BuiltIn):
+    if isinstance(thing, BuiltInDefence):
         return thing.name, _dotted({**thing.options, "bounds": thing.bounds, "layout": thing.layout})
     if isinstance(thing, Attack):
         return thing.name, _dotted(thing.options)

@@ -41,7 +41,7 @@ def read(inputs: Inputs, index: int, shape: torch.Size | None = None) -> Read:
         before = stamp_of(inputs, index)
         x, label = item = inputs.item(index)
         if shape is not None and x.shape != shape:
-            remedy = "give all one size" + (", as --size does" if inputs.viewer is not None else "")
+            remedy = "give all one size" + (", as --size does" if inputs.video_model is not None else "")
             raise ValueError(f"its shape is {tuple(x.shape)} and the first input's is {tuple(shape)}: {remedy}")
         if not np.isfinite(x.numpy()).all():
             raise ValueError("it holds NaN or infinite values")

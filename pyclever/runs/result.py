@@ -36,14 +36,14 @@ class Run:
         manifest = Folder(path).manifest()
         if manifest is None:
             raise FileNotFoundError(f"{path} holds no run: it has no {MANIFEST}")
-        if (concluded := Folder(path).summary()) is None:
+        if (summary_json := Folder(path).summary()) is None:
             return cls(path, manifest["command"], manifest["settings"], False, {}, 0, "")
-        statistics = {name: number(value) for name, value in concluded["statistics"].items()}
+        statistics = {name: number(value) for name, value in summary_json["statistics"].items()}
         try:
             summary = (path / SUMMARY).read_text(encoding="utf-8")
         except (FileNotFoundError, UnicodeDecodeError) as error:
             raise ValueError(f"{path / SUMMARY} is missing or damaged: {REWRITTEN}") from error
-        return cls(path, manifest["command"], manifest["settings"], True, statistics, concluded["failed"], summary)
+        return cls(path, manifest["command"], manifest["settings"], True, statistics, summary_json["failed"], summary)
 
     def rows(self) -> list[dict[str, Any]]:
         """A record for each input, by id: the columns of results.csv, and details such as a score's maxima."""

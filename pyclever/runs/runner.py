@@ -10,7 +10,7 @@ from pyclever.runs.kinds.base import Task
 from pyclever.runs.plan import Plan
 from pyclever.runs.prefetch import Read, read
 from pyclever.runs.ranks import Share, share_of
-from pyclever.runs.summary import conclude
+from pyclever.runs.summary import write_summary
 from pyclever.runs.writer import Writer
 
 
@@ -31,7 +31,7 @@ def run_into(path: Path, task: Task, inputs: Inputs, plan: Plan, *, alone: bool 
         if share.leads:
             writer.check_data(chosen)
             with folder.turn():
-                conclude(folder, task, inputs, chosen)
+                write_summary(folder, task, inputs, chosen)
         share.meet()
         return share.leads
 

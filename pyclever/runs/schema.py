@@ -77,7 +77,7 @@ _CELL = {
 }
 _ATTACK_CELL = {**_CELL, "eps": _FINITE, "baseline": bool, "own": bool, "effort": str}
 _CLEVER_CELL = {**_CELL, "mode": _one_of("clever"), "eps": NoneType}
-LEDGER = {
+SUITE_MANIFEST = {
     "title": str,
     "settings": {"bounds": _BOUNDS},
     "ids": [str],

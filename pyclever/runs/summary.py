@@ -26,7 +26,7 @@ def write_results(folder: Folder, task: Task, inputs: Inputs, *, retried: bool =
     return rows
 
 
-def conclude(folder: Folder, task: Task, inputs: Inputs, chosen: Sequence[int]) -> None:
+def write_summary(folder: Folder, task: Task, inputs: Inputs, chosen: Sequence[int]) -> None:
     rows, manifest = write_results(folder, task, inputs), folder.manifest()
     assert manifest is not None
     if not {inputs.ids[i] for i in chosen} <= {row["id"] for row in rows}:  # Other shards are still to come.

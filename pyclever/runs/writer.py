@@ -19,7 +19,7 @@ from pyclever.progress import reporting
 from pyclever.runs.description import Description
 from pyclever.runs.examples import save_block, save_clip
 from pyclever.runs.files import Row, rows_from, write_csv, write_json
-from pyclever.runs.fingerprint import OtherRunError, portrait, require_same, versions
+from pyclever.runs.fingerprint import OtherRunError, model_fingerprint, require_same, versions
 from pyclever.runs.folder import ERROR, MANIFEST, NUMBERS, RESULTS, RETRIED, Folder
 from pyclever.runs.kinds.attack import required
 from pyclever.runs.kinds.base import Task
@@ -67,7 +67,7 @@ class Writer:
         with naming_inputs([inputs.ids[first.index]]):
             asked = Output.parse(task.settings["output"], task.settings["output_kind"])  # Of the first subject alone.
             models = {
-                name: portrait(model, single, task.settings, Output() if place else asked)
+                name: model_fingerprint(model, single, task.settings, Output() if place else asked)
                 for place, (name, model) in enumerate(task.subjects().items())
             }
         self._first_block = min(task.first_block(time.perf_counter() - began), self.most)
@@ -80,8 +80,8 @@ class Writer:
                 **task.settings,
                 "input_shape": list(self.shape),
                 "preprocessing": preprocessing
-                if inputs.viewer is None
-                else f"{preprocessing}; {inputs.viewer.extra_repr()}",
+                if inputs.video_model is None
+                else f"{preprocessing}; {inputs.video_model.extra_repr()}",
                 "sampled_from": None if plan.sample is None else len(inputs.ids),
                 "keep_adversarial": plan.keep_adversarial,
             },

@@ -7,7 +7,7 @@ from torch import Tensor
 from pyclever.adapter.inputs import as_batch
 from pyclever.adapter.model import Model
 from pyclever.adapter.outputs import Output, require_plain_output
-from pyclever.adapter.session import HALVES, PRECISIONS, adapted, warn_of_the_reading
+from pyclever.adapter.session import HALVES, PRECISIONS, adapted, warn_of_the_output
 from pyclever.arguments import count, flag, one_of, whole_number
 from pyclever.backends.base import STREAM_VERSION
 from pyclever.backends.select import BACKENDS, choose_backend
@@ -16,7 +16,7 @@ from pyclever.errors import warn
 from pyclever.fit.api import warn_if_few
 from pyclever.fit.result import DEFAULT_PENALTY, FEWEST_MAXIMA
 from pyclever.progress import reporting
-from pyclever.scoring.estimation import Options
+from pyclever.scoring.estimation import ScoreOptions
 from pyclever.scoring.measure import measure
 from pyclever.scoring.radius import parse_radius
 from pyclever.scoring.result import CleverResult
@@ -110,7 +110,7 @@ def clever(
     x = as_batch(x)
     norm, box = parse_norm(norm), Bounds.parse(bounds, x.shape[1:])
     box.require_inside(x)
-    options = Options(
+    options = ScoreOptions(
         norm=norm,
         radius=parse_radius(radius),
         target=parse_target(target, len(x)),
@@ -140,8 +140,8 @@ def clever(
         warn_if_few(options.batches)
         _warn_of(net)
         with reporting(progress, len(x)) as advance:
-            verdicts, choices = measure(net, chosen, x, options, advance)
-    verdicts.warn_of_doubts()
+            score_rows, choices = measure(net, chosen, x, options, advance)
+    score_rows.warn_of_doubts()
     settings = {
         **vars(options),
         "bounds": box.describe(),
@@ -152,12 +152,12 @@ def clever(
         "penalty": DEFAULT_PENALTY,
         "stream_version": STREAM_VERSION,
     }
-    result = verdicts.result(chosen.NAME, settings)
+    result = score_rows.result(chosen.NAME, settings)
     _warn_if_rounded_away(net, x, typical_step(norm, result.radius.nanmedian().item(), x[0].numel()))
     return result
 
 
-def _require_second_order(options: Options, transform: object) -> None:
+def _require_second_order(options: ScoreOptions, transform: object) -> None:
     if options.norm != 2:
         raise ValueError("order=2 is defined for L2 alone: pass norm=2, or order=1")
     if transform is not None:
@@ -172,7 +172,7 @@ def _warn_of(model: Model) -> None:
             f"The model's outputs differ between two calls on the same input.{model.hint} The scores describe one draw "
             "of its randomness. If that is not intended, call .eval() on the modules that it uses."
         )
-    warn_of_the_reading(model, "and inflates the scores")
+    warn_of_the_output(model, "and inflates the scores")
 
 
 def _warn_if_rounded_away(model: Model, x: Tensor, step: float) -> None:

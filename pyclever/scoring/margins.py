@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pyclever.engines.base import Contest
+from pyclever.engines.base import ClassPairs
 from pyclever.engines.loop import Loop
 from pyclever.threat.balls import Balls
 
 
 @dataclass(frozen=True)
-class Field:
+class Margins:
     """Everything is on the model's device. Masks and results are (inputs, columns, ...).
 
     Each method waits for the host once, to learn how many rivals the inputs have, however many inputs there are.
@@ -24,18 +24,18 @@ class Field:
     balls: Balls
     predicted: Tensor  # (inputs,)
     classes: Tensor  # (inputs, columns) The class that each column stands for.
-    margins: Tensor  # (inputs, columns)
+    values: Tensor  # (inputs, columns)
     nonfinite: Tensor  # (inputs,) Set when a maximum of the input's turns out not to be finite.
 
-    def narrowed(self, rivals: Tensor) -> tuple["Field", tuple[Tensor, Tensor]]:
-        """The field with as few columns as hold the masked rivals, and the index that narrows other tensors alike."""
+    def narrowed(self, rivals: Tensor) -> tuple["Margins", tuple[Tensor, Tensor]]:
+        """The margins with as few columns as hold the masked rivals, and the index that narrows other tensors alike."""
         columns = (~rivals).argsort(dim=1, stable=True)[:, : int(rivals.sum(1).max())]
         index = torch.arange(len(rivals), device=rivals.device)[:, None], columns
-        return replace(self, classes=self.classes[index], margins=self.margins[index]), index
+        return replace(self, classes=self.classes[index], values=self.values[index]), index
 
     def maxima(self, rivals: Tensor, points: range, samples: int, advance: Callable[[int], object] = int) -> Tensor:
         """Batch maxima over these points for the masked rivals, and 0 elsewhere: (inputs, columns, batches)."""
-        found = self.margins.new_zeros(*rivals.shape, -(-points.stop // samples))
+        found = self.values.new_zeros(*rivals.shape, -(-points.stop // samples))
         for inputs, columns in equal_groups(rivals) if points else ():
             found[inputs[:, None], columns] = self.loop.maxima(*self.part(inputs, columns), points, samples, advance)
         self.nonfinite.logical_or_(found.isinf().flatten(1).any(1))
@@ -43,13 +43,13 @@ class Field:
 
     def anchors(self, rivals: Tensor) -> Tensor:
         """The gradient norms at the inputs for the masked rivals, and 0 elsewhere: (inputs, columns)."""
-        found = self.margins.new_zeros(rivals.shape)
+        found = self.values.new_zeros(rivals.shape)
         for inputs, columns in equal_groups(rivals):
             found[inputs[:, None], columns] = self.original.norms_at_centers(*self.part(inputs, columns))
         return found
 
-    def part(self, inputs: Tensor, columns: Tensor) -> tuple[Balls, Contest]:
-        return self.balls[inputs], Contest(self.predicted[inputs], self.classes[inputs[:, None], columns])
+    def part(self, inputs: Tensor, columns: Tensor) -> tuple[Balls, ClassPairs]:
+        return self.balls[inputs], ClassPairs(self.predicted[inputs], self.classes[inputs[:, None], columns])
 
 
 def equal_groups(rivals: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

@@ -1,4 +1,4 @@
-"""A whole call: predictions, the choice of an engine, and each block of inputs from its radii to its verdicts."""
+"""A whole call: predictions, the choice of an engine, and each block of inputs from its radii to its scores."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -15,13 +15,13 @@ from pyclever.backends.base import Backend
 from pyclever.engines.autograd import Autograd
 from pyclever.engines.loop import Loop
 from pyclever.engines.precision import CHECKED_INPUTS
-from pyclever.engines.select import Workshop
+from pyclever.engines.select import EngineSelector
 from pyclever.engines.trials import Choice
 from pyclever.engines.tuning import Request, choose
-from pyclever.scoring.estimation import Estimates, Options, estimate
-from pyclever.scoring.margins import Field
+from pyclever.scoring.estimation import Estimates, ScoreOptions, estimate
+from pyclever.scoring.margins import Margins
 from pyclever.scoring.radius import automatic_radii
-from pyclever.scoring.rows import Verdicts
+from pyclever.scoring.rows import ScoreRows
 from pyclever.scoring.spot_check import SpotCheck
 from pyclever.threat.balls import balls_around
 from pyclever.threat.targets import choose_rivals
@@ -40,9 +40,9 @@ class _Inputs:
     logits: Tensor
     predicted: Tensor
     rivals: Tensor
-    options: Options
+    options: ScoreOptions
 
-    def field(self, loop: Loop, inputs: Tensor, radii: Tensor | None = None) -> tuple[Field, Tensor]:
+    def margins_of(self, loop: Loop, inputs: Tensor, radii: Tensor | None = None) -> tuple[Margins, Tensor]:
         """These inputs and their rivals on the device. Radii that are automatic and not given are found by the loop."""
         model, radius = loop.model, self.options.radius
         own, predicted, rivals = (one[inputs].to(model.device) for one in (self.logits, self.predicted, self.rivals))
@@ -50,35 +50,37 @@ class _Inputs:
         balls = balls_around(
             centers, 0.0 if isinstance(radius, str) else radius, self.options.bounds, self.options.norm
         )
-        classes, margins = torch.arange(own.shape[1], device=own.device), own.gather(1, predicted[:, None]) - own
+        classes, values = torch.arange(own.shape[1], device=own.device), own.gather(1, predicted[:, None]) - own
         nonfinite = rivals.new_zeros(len(own))
-        field = Field(loop, self.original, balls, predicted, classes.expand_as(own), margins, nonfinite)
+        margins = Margins(loop, self.original, balls, predicted, classes.expand_as(own), values, nonfinite)
         if radius == "auto":
-            field = replace(field, balls=balls.resized(automatic_radii(field, rivals) if radii is None else radii))
-        return field, rivals
+            margins = replace(
+                margins, balls=balls.resized(automatic_radii(margins, rivals) if radii is None else radii)
+            )
+        return margins, rivals
 
 
 def measure(
-    model: Model, backend: Backend, x: Tensor, options: Options, advance: Callable[[float], object]
-) -> tuple[Verdicts, dict[str, Any]]:
-    """Returns the verdicts, and the choices that were made."""
+    model: Model, backend: Backend, x: Tensor, options: ScoreOptions, advance: Callable[[float], object]
+) -> tuple[ScoreRows, dict[str, Any]]:
+    """Returns the scores, and the choices that were made."""
     chunk = options.chunk or (scoring_chunk(model, x[0]) if options.order == 1 else default_chunk(model))
     plain = Loop(model, backend, Autograd(model, backend), options.seed, chunk)
     logits, on_cpu = plain.logits(x).cpu(), model.device.type == "cpu"
     predicted, targets, rivals = choose_rivals(options.target, logits, x, options.seed)
     radius = math.nan if isinstance(options.radius, str) else options.radius
     radii = torch.full((len(x),), radius, dtype=model.accurate_dtype, device="cpu")
-    verdicts = Verdicts(logits, predicted, targets, radii, options.batches)
+    score_rows = ScoreRows(logits, predicted, targets, radii, options.batches)
     wanted, total = rivals.any(1).nonzero().flatten(), options.batches * options.samples
     advance(len(x) - len(wanted))
     if len(wanted) == 0:
-        return verdicts, {"engine": "plain", "engine_reason": "no input has a rival", "chunk": plain.chunk}
+        return score_rows, {"engine": "plain", "engine_reason": "no input has a rival", "chunk": plain.chunk}
 
     inputs, most = _Inputs(plain, x, logits, predicted, rivals, options), int(rivals.sum(1).max())
     kept = options.batches * (min(most, _TIMED_RIVALS) if options.screen else most)
     sizes = zip(_BLOCK if on_cpu else _GPU_BLOCK, (1, most, kept, model.shape.numel()), strict=True)
     blocks = wanted.split(max(1, min(limit // size for limit, size in sizes)))
-    pilot = inputs.field(plain, blocks[0] if on_cpu else wanted[:CHECKED_INPUTS])
+    pilot = inputs.margins_of(plain, blocks[0] if on_cpu else wanted[:CHECKED_INPUTS])
     if options.order == 1:
         choice, loop, notes = _tuned(*pilot, options, len(wanted))
         name, precision = choice.variant.name, choice.variant.precision
@@ -91,27 +93,27 @@ def measure(
         for block in blocks:
             # A CPU finds the radii with the original model. On a GPU that would cost as much as the scores.
             known = pilot[0].balls.radii if block is blocks[0] and len(block) == len(pilot[1]) else None
-            field, theirs = inputs.field(plain if on_cpu else loop, block, known)
-            found = estimate(replace(field, loop=loop), theirs, options, lambda done: advance(done / total), check)
+            margins, theirs = inputs.margins_of(plain if on_cpu else loop, block, known)
+            found = estimate(replace(margins, loop=loop), theirs, options, lambda done: advance(done / total), check)
             yield block, replace(found, scored=found.scored & ~found.doubtful[:, None])
             if len(again := block[found.doubtful]):
                 redone += len(again)
-                yield again, estimate(*inputs.field(plain, again), options, int)
+                yield again, estimate(*inputs.margins_of(plain, again), options, int)
 
     if on_cpu:
         for block, found in estimates():
-            verdicts.record(block, found, backend)
+            score_rows.record(block, found, backend)
     else:
         with ThreadPoolExecutor(1) as fitter:  # The fit releases the GIL, and runs beside the next block.
-            for fitting in [fitter.submit(verdicts.record, *done, backend) for done in estimates()]:
+            for fitting in [fitter.submit(score_rows.record, *done, backend) for done in estimates()]:
                 fitting.result()
     if redone:
         notes = [*notes, f"{redone} of {len(wanted)} inputs failed a check of {name}, and were redone on plain"]
     choices = {"engine": name, "engine_reason": "; ".join(notes) or None, "chunk": loop.chunk}
-    return verdicts, {**choices, **({"precision": precision} if precision else {})}
+    return score_rows, {**choices, **({"precision": precision} if precision else {})}
 
 
-def _tuned(pilot: Field, rivals: Tensor, options: Options, inputs: int) -> tuple[Choice, Loop, list[str]]:
+def _tuned(pilot: Margins, rivals: Tensor, options: ScoreOptions, inputs: int) -> tuple[Choice, Loop, list[str]]:
     """Engines are checked and timed on the first inputs, against rivals from all over the range of classes."""
     own = rivals[:CHECKED_INPUTS].cpu()
     count = min(int(own[0].sum()), _TYPICAL_SURVIVORS if options.screen else _TIMED_RIVALS)
@@ -119,6 +121,6 @@ def _tuned(pilot: Field, rivals: Tensor, options: Options, inputs: int) -> tuple
     typical = torch.stack([one.nonzero()[(spread * (one.sum() - 1)).round().long(), 0] for one in own])
     sample = pilot.part(torch.arange(len(own), device=rivals.device), typical.to(rivals.device))
     request = Request(options.engine, options.precision, options.chunk, inputs, options.batches * options.samples)
-    workshop = Workshop(pilot.loop, *sample, request.inputs * request.points)
-    choice, notes = choose(workshop, *sample, request)
-    return choice, choice.loop(workshop), notes
+    selector = EngineSelector(pilot.loop, *sample, request.inputs * request.points)
+    choice, notes = choose(selector, *sample, request)
+    return choice, choice.loop(selector), notes

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyclever.arguments import finite_number, number_in
-from pyclever.scoring.margins import Field
+from pyclever.scoring.margins import Margins
 
 _MULTIPLE = 4.0
 _RANKED, _PILOTS = 9, 3  # Rivals whose gradients at the input are taken, and the nearest of those, which are sampled.
@@ -30,23 +30,23 @@ def parse_radius(radius: Any) -> float | str:
     return number
 
 
-def automatic_radii(field: Field, rivals: Tensor) -> Tensor:
+def automatic_radii(margins: Margins, rivals: Tensor) -> Tensor:
     """Solve radius = _MULTIPLE * score(radius) on a few points, below the radius that a linear model would need.
 
     The answer is interpolated between trial radii, so rounding cannot tip it to a distant value.
     """
-    balls = field.balls
+    balls = margins.balls
     span = balls.span()
     diameter = torch.linalg.vector_norm(balls.upper - balls.lower, balls.norm)
     limits = torch.finfo(span.dtype).eps * span, diameter.minimum(_UNBOUNDED * span)
 
-    likeliest = _least(field.margins, rivals, _RANKED)
-    field, index = field.narrowed(likeliest)
+    likeliest = _least(margins.values, rivals, _RANKED)
+    margins, index = margins.narrowed(likeliest)
     rivals = likeliest[index]
-    anchors = field.anchors(rivals)
+    anchors = margins.anchors(rivals)
 
     def wanted(norms: Tensor) -> Tensor:
-        return (_MULTIPLE * field.margins / norms).nan_to_num(0.0, math.inf).masked_fill(~rivals, math.inf)
+        return (_MULTIPLE * margins.values / norms).nan_to_num(0.0, math.inf).masked_fill(~rivals, math.inf)
 
     # Broken gradients are for the score to report. Here they count as unknown.
     anchors = anchors.nan_to_num(0.0, 0.0)
@@ -57,7 +57,7 @@ def automatic_radii(field: Field, rivals: Tensor) -> Tensor:
     needs: list[Tensor] = []
     while going.any() and len(trials) < _MOST_TRIALS:
         trials.insert(0, largest / _RATIO ** len(trials))
-        sized = replace(field, balls=balls.resized(trials[0]))
+        sized = replace(margins, balls=balls.resized(trials[0]))
         norms = sized.maxima(going, range(_POINTS), _POINTS)[:, :, 0].nan_to_num(0.0, 0.0)
         needs.insert(0, wanted(norms.maximum(anchors)).amin(1).clamp(*limits))
         if len(trials) >= _FEWEST_TRIALS:

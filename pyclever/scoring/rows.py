@@ -31,7 +31,7 @@ def _fit_of(backend: Backend) -> Callable[[np.ndarray, float], np.ndarray]:
     return import_module("pyclever.fit.reference" if backend.NAME == "reference" else "pyclever.fit.native").fit_table
 
 
-class Verdicts:
+class ScoreRows:
     """The rows of a result, filled in as the inputs are measured. Only each deciding rival's maxima are kept."""
 
     def __init__(self, logits: Tensor, predicted: Tensor, target: Tensor, radii: Tensor, batches: int) -> None:
@@ -57,9 +57,9 @@ class Verdicts:
         for rows, columns in equal_groups(found.scored):
             chosen = rows[:, None], columns
             parts = found.classes[chosen], found.maxima[chosen], found.anchors[chosen]
-            self._judge(inputs[rows], *parts, backend, None if found.slopes is None else found.slopes[chosen])
+            self._score(inputs[rows], *parts, backend, None if found.slopes is None else found.slopes[chosen])
 
-    def _judge(
+    def _score(
         self, inputs: Tensor, rivals: Tensor, maxima: Tensor, anchors: Tensor, backend: Backend, slopes: Tensor | None
     ) -> None:
         """Judge inputs (I,) by their rivals (I, R), the maxima (I, R, batches) and the norms at the inputs (I, R).

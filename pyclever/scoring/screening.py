@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pyclever.scoring.margins import Field
+from pyclever.scoring.margins import Margins
 from pyclever.scoring.survey import survey
 
 # After so many points, the forecast is the largest norm times (slack + spreads * the norms' relative spread).
@@ -19,21 +19,21 @@ _STAGES = ((32, 1.25, 5.0), (128, 1.15, 3.0), (512, 1.1, 2.0))
 # Repeated norms mean that the points share a few linear regions. A region not yet met can be far steeper than their
 # spread suggests, so the forecast grows by this factor times the share of repeats.
 _REPEAT_SLACK = 1.5
-_CROWD = 32  # With more rivals than this, a survey decides which of them enter the race.
-_FIRST_ENTRANTS = 16
+_CROWD = 32  # With more rivals than this, a survey decides which of them become candidates.
+_FIRST_CANDIDATES = 16
 _SURVEY_SPREADS = 3.0
 
 
 @dataclass(frozen=True)
-class Race:
-    field: Field
+class Candidates:
+    margins: Margins
     alive: Tensor  # (inputs, columns)
     norms: Tensor  # (inputs, columns, points) At the stream's first points.
     anchors: Tensor  # (inputs, columns) At the inputs, or 0.
 
-    def keeping(self, alive: Tensor) -> "Race":
-        field, index = self.field.narrowed(alive)
-        return Race(field, alive[index], self.norms[index], self.anchors[index])
+    def keeping(self, alive: Tensor) -> "Candidates":
+        margins, index = self.margins.narrowed(alive)
+        return Candidates(margins, alive[index], self.norms[index], self.anchors[index])
 
     def forecast(self, slack: float, spreads: float) -> Tensor:
         together = 4 if self.norms.device.type == "cpu" else len(self.norms)  # Small temporaries, or few launches.
@@ -42,43 +42,53 @@ class Race:
 
     def may_win(self, forecast: Tensor) -> Tensor:
         """In doubt a rival stays: with no gradient seen yet, or with a forecast that is not a number."""
-        margins, steepest = self.field.margins, self.norms.amax(2).maximum(self.anchors)
-        ceiling = (margins / steepest).masked_fill(~self.alive | (steepest == 0), math.inf).amin(1, keepdim=True)
-        return ~(margins / forecast > ceiling) | (forecast == 0)
+        values, steepest = self.margins.values, self.norms.amax(2).maximum(self.anchors)
+        ceiling = (values / steepest).masked_fill(~self.alive | (steepest == 0), math.inf).amin(1, keepdim=True)
+        return ~(values / forecast > ceiling) | (forecast == 0)
 
 
-def screen(field: Field, rivals: Tensor, *, total: int, anchor: bool, advance: Callable[[int], object]) -> Race:
-    """Race the masked rivals on the first of the `total` points."""
-    race = _admit(field, rivals, range(min(_STAGES[0][0], total)), anchor, advance)
+def screen(
+    margins: Margins, rivals: Tensor, *, total: int, anchor: bool, advance: Callable[[int], object]
+) -> Candidates:
+    """Compare the masked rivals on the first of the `total` points."""
+    candidates = _admit(margins, rivals, range(min(_STAGES[0][0], total)), anchor, advance)
     for points, slack, spreads in _STAGES:
         if points >= total:
             break
-        done = race.norms.shape[2]
-        norms = race.field.maxima(race.alive, range(done, points), 1, advance)
-        norms[:, :, :done] = race.norms
-        race = replace(race, norms=norms)
-        race = race.keeping(race.alive & race.may_win(race.forecast(slack, spreads)))
-    return race
+        done = candidates.norms.shape[2]
+        norms = candidates.margins.maxima(candidates.alive, range(done, points), 1, advance)
+        norms[:, :, :done] = candidates.norms
+        candidates = replace(candidates, norms=norms)
+        candidates = candidates.keeping(candidates.alive & candidates.may_win(candidates.forecast(slack, spreads)))
+    return candidates
 
 
-def _admit(field: Field, rivals: Tensor, points: range, anchor: bool, advance: Callable[[int], object]) -> Race:
+def _admit(
+    margins: Margins, rivals: Tensor, points: range, anchor: bool, advance: Callable[[int], object]
+) -> Candidates:
     """Measure the most promising rivals, then any others that the survey, calibrated on those, cannot rule out."""
     crowded = rivals.sum(1, keepdim=True) > _CROWD
-    rough = survey(field, rivals & crowded)
-    promise = (field.margins / rough).nan_to_num(0.0, 0.0).masked_fill(~rivals, math.inf)
-    entrants = rivals & (~crowded | (promise.argsort(dim=1, stable=True).argsort(dim=1) < _FIRST_ENTRANTS))
-    race = Race(field, torch.zeros_like(rivals), field.maxima(entrants, points, 1, advance), torch.zeros_like(rough))
+    rough = survey(margins, rivals & crowded)
+    promise = (margins.values / rough).nan_to_num(0.0, 0.0).masked_fill(~rivals, math.inf)
+    added = rivals & (~crowded | (promise.argsort(dim=1, stable=True).argsort(dim=1) < _FIRST_CANDIDATES))
+    candidates = Candidates(
+        margins, torch.zeros_like(rivals), margins.maxima(added, points, 1, advance), torch.zeros_like(rough)
+    )
     while True:
-        race = replace(race, alive=race.alive | entrants, anchors=race.anchors + field.anchors(entrants & anchor))
-        ratios = (race.forecast(*_STAGES[0][1:]) / rough).log()
-        mean = _mean(ratios, race.alive)
-        factor = mean + _SURVEY_SPREADS * _mean((ratios - mean).square(), race.alive).sqrt()
-        factor = factor.maximum(ratios.masked_fill(~race.alive, -math.inf).amax(1, keepdim=True)).exp()
-        spoilt = (race.norms.amax(2) + race.anchors).isinf().any(1, keepdim=True)  # NaN, whatever the others do.
-        entrants = rivals & ~race.alive & ~spoilt & race.may_win(factor * rough)
-        if not entrants.any():
-            return race.keeping(race.alive)
-        race = replace(race, norms=race.norms + field.maxima(entrants, points, 1))
+        candidates = replace(
+            candidates, alive=candidates.alive | added, anchors=candidates.anchors + margins.anchors(added & anchor)
+        )
+        ratios = (candidates.forecast(*_STAGES[0][1:]) / rough).log()
+        mean = _mean(ratios, candidates.alive)
+        factor = mean + _SURVEY_SPREADS * _mean((ratios - mean).square(), candidates.alive).sqrt()
+        factor = factor.maximum(ratios.masked_fill(~candidates.alive, -math.inf).amax(1, keepdim=True)).exp()
+        spoilt = (
+            (candidates.norms.amax(2) + candidates.anchors).isinf().any(1, keepdim=True)
+        )  # NaN, whatever the others do.
+        added = rivals & ~candidates.alive & ~spoilt & candidates.may_win(factor * rough)
+        if not added.any():
+            return candidates.keeping(candidates.alive)
+        candidates = replace(candidates, norms=candidates.norms + margins.maxima(added, points, 1))
 
 
 def _forecast(norms: Tensor, anchors: Tensor, alive: Tensor, *, slack: float, spreads: float) -> Tensor:

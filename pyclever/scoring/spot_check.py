@@ -7,7 +7,7 @@ from torch import Tensor
 from pyclever.adapter.model import Model
 from pyclever.engines.autograd import Autograd
 from pyclever.engines.precision import logits_differ, relative_errors
-from pyclever.scoring.margins import Field
+from pyclever.scoring.margins import Margins
 
 
 @dataclass(frozen=True)
@@ -25,19 +25,19 @@ class SpotCheck:
             tolerance, bool(precision) or engine in ("tensor_core", "fused_dense"), engine in ("folded", "stacked")
         )
 
-    def failures(self, field: Field, rivals: Tensor, maxima: Tensor) -> Tensor:
+    def failures(self, margins: Margins, rivals: Tensor, maxima: Tensor) -> Tensor:
         """The inputs to measure again. Lost range concerns one input, and a wrong rewrite the whole block."""
         suspects = rivals
         for points in (range(1), range(1, 3)):  # Rounding flips a ReLU at some points, so a suspect gets two more.
             found, expected = (
-                replace(field, loop=one).maxima(suspects, points, 1) for one in (field.loop, field.original)
+                replace(margins, loop=one).maxima(suspects, points, 1) for one in (margins.loop, margins.original)
             )
             suspects = suspects & ~(relative_errors(found, expected)[:, :, points.start :] <= self.tolerance).any(2)
         failed = suspects.any(1)
-        if self.has_logits and isinstance(engine := field.loop.engine, Autograd):
-            x = field.balls.centers.view(-1, *engine.model.shape)
-            logits = replace(field.loop, model=engine.model).logits(x), field.original.logits(x)
+        if self.has_logits and isinstance(engine := margins.loop.engine, Autograd):
+            x = margins.balls.centers.view(-1, *engine.model.shape)
+            logits = replace(margins.loop, model=engine.model).logits(x), margins.original.logits(x)
             failed |= logits_differ(*logits, self.tolerance)
         if self.limited_range:
-            return failed | field.nonfinite | (rivals & (maxima.amax(2) == 0)).any(1)
+            return failed | margins.nonfinite | (rivals & (maxima.amax(2) == 0)).any(1)
         return failed.any().expand_as(failed)

@@ -1,53 +1,53 @@
-"""A first look at every rival, for models with too many classes to race them all."""
+"""A first look at every rival, for models with too many classes to screen them all on points."""
 
 import torch
 from torch import Tensor
 
-from pyclever.scoring.margins import Field, equal_groups
+from pyclever.scoring.margins import Margins, equal_groups
 
 _COPIES = 16  # The rivals are dealt to copies of the input, so that a backward pass is a batch and not a single row.
 _DIRECTIONS = 24  # At the input, and as many again at points of its ball.
 _STEP = 2e-3  # Of the input's root mean square, for each element: well above rounding, and short of most kinks.
 
 
-def survey(field: Field, rivals: Tensor) -> Tensor:
+def survey(margins: Margins, rivals: Tensor) -> Tensor:
     """For the masked rivals, numbers roughly proportional to their gradient norms at the input and in its ball.
 
     Finite differences are far cheaper than a backward pass a class, but they estimate L2 norms alone. Those say little
     about the other norms of a class whose gradient is sparser than the rest. Half precision or a transform's
     jumps would drown them.
     """
-    model = field.loop.model
-    sketching = field.balls.norm == 2 and model.dtype.itemsize > 2 and model.transform is None
+    model = margins.loop.model
+    sketching = margins.balls.norm == 2 and model.dtype.itemsize > 2 and model.transform is None
     measure, rows = (_sketched, _DIRECTIONS) if sketching else (_exact, 2 * _COPIES)
-    found, together = torch.zeros_like(field.margins), max(1, field.loop.chunk // rows)
+    found, together = torch.zeros_like(margins.values), max(1, margins.loop.chunk // rows)
     for group, their_columns in equal_groups(rivals):
         for inputs, columns in zip(group.split(together), their_columns.split(together), strict=True):
-            found[inputs[:, None], columns] = measure(field, inputs, columns).to(found.dtype)
+            found[inputs[:, None], columns] = measure(margins, inputs, columns).to(found.dtype)
     return found
 
 
-def _exact(field: Field, inputs: Tensor, columns: Tensor) -> Tensor:
+def _exact(margins: Margins, inputs: Tensor, columns: Tensor) -> Tensor:
     """The larger of the norms at the input and at the first point of its ball."""
     count, rivals = columns.shape
     dealt = torch.cat([columns, columns[:, : -rivals % _COPIES]], dim=1).view(count * _COPIES, -1)
-    balls, contest = field.part(inputs[:, None].expand(-1, _COPIES).flatten().repeat(2), dealt.repeat(2, 1))
+    balls, pairs = margins.part(inputs[:, None].expand(-1, _COPIES).flatten().repeat(2), dealt.repeat(2, 1))
     balls.radii[: len(dealt)].zero_()
-    norms = field.loop.maxima(balls, contest, range(1), 1).reshape(2, count, -1).amax(0)[:, :rivals]
-    field.nonfinite[inputs] |= norms.isinf().any(1)
+    norms = margins.loop.maxima(balls, pairs, range(1), 1).reshape(2, count, -1).amax(0)[:, :rivals]
+    margins.nonfinite[inputs] |= norms.isinf().any(1)
     return norms
 
 
-def _sketched(field: Field, inputs: Tensor, columns: Tensor) -> Tensor:
+def _sketched(margins: Margins, inputs: Tensor, columns: Tensor) -> Tensor:
     """Along random directions, a margin's mean squared change is proportional to its gradient's squared L2 norm."""
-    loop, (balls, contest) = field.original, field.part(inputs, columns)
+    loop, (balls, pairs) = margins.original, margins.part(inputs, columns)
     count, size = balls.centers.shape
     lengths = balls.centers.norm(dim=1)
     small = balls.resized(_STEP * torch.where(lengths > 0, lengths, size**0.5))
 
-    def margins(points: Tensor) -> Tensor:
+    def margins_at(points: Tensor) -> Tensor:
         logits = loop.logits(points.view(-1, *loop.model.shape)).unflatten(0, (count, -1))
-        classes = torch.cat([contest.predicted[:, None], contest.rivals], dim=1)
+        classes = torch.cat([pairs.predicted[:, None], pairs.rivals], dim=1)
         chosen = logits.gather(2, classes[:, None].expand(-1, logits.shape[1], -1))
         return chosen[:, :, :1] - chosen[:, :, 1:]
 
@@ -57,7 +57,10 @@ def _sketched(field: Field, inputs: Tensor, columns: Tensor) -> Tensor:
         loop.backend.sample(inner, balls, seed=loop.seed, start=start)
         loop.backend.sample(nearby, small, seed=loop.seed, start=2**62 + start)  # Points that no score uses.
         moved = balls.clip(inner + (nearby - balls.centers[:, None]).roll(1, 2))  # Rolled: a new direction.
-        changes += [margins(nearby) - field.margins[inputs[:, None], columns][:, None], margins(moved) - margins(inner)]
+        changes += [
+            margins_at(nearby) - margins.values[inputs[:, None], columns][:, None],
+            margins_at(moved) - margins_at(inner),
+        ]
     found = torch.cat(changes, dim=1)
     largest = found.abs().amax(1).clamp(min=torch.finfo(found.dtype).tiny)  # Keeps the squares in range.
     return (found / largest[:, None]).norm(dim=1) * largest

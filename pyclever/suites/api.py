@@ -13,7 +13,7 @@ from pyclever.runs.kinds.attack import Attacking
 from pyclever.runs.ranks import device_of, share_of
 from pyclever.suites.figures import cell_row, standings
 from pyclever.suites.file import read_suite
-from pyclever.suites.folder import CLEVER, FAILED, REPORT, SUMMARY, UNFINISHED, Ledger
+from pyclever.suites.folder import CLEVER, FAILED, REPORT, SUMMARY, UNFINISHED, StoredSuite
 from pyclever.suites.running import run_suite
 
 
@@ -74,13 +74,13 @@ def bench(
     with naming_a_full_disk(path), share_of(plan.shard) as share:
         run_suite(checked, path, plan, share)
         with Folder(path).turn():
-            ledger, page = Ledger.read(path), None
-            cells = [cell_row(one) for one in ledger.cells if one.names["mode"] != CLEVER]
-            summary = [one.row() for one in standings(ledger)]
+            stored, page = StoredSuite.read(path), None
+            cells = [cell_row(one) for one in stored.cells if one.names["mode"] != CLEVER]
+            summary = [one.row() for one in standings(stored)]
             if share.leads:
                 for name, rows in ((RESULTS, cells), (SUMMARY, summary)):
                     write_csv(path / name, list(rows[0]), rows)
                 page = report(path, path / REPORT)
         share.meet()
-    statuses = [one.status for one in ledger.cells]
+    statuses = [one.status for one in stored.cells]
     return Bench(path, cells, summary, UNFINISHED not in statuses, statuses.count(FAILED), page)

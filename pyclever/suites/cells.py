@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pyclever.attacks.api import EFFORT
+from pyclever.attacks.api import BUDGET_ARGUMENTS
 from pyclever.evaluation.api import evaluate
 from pyclever.suites.entries import SHARED, SHIELD, AttackEntry, DefenceEntry, ModelEntry
 from pyclever.suites.file import NO_DEFENCE, Suite
@@ -86,7 +86,7 @@ def _argument(attack: AttackEntry, name: str) -> int:
 
 def _effort(attack: AttackEntry) -> str:
     if not isinstance(attack.attack, str):
-        return ", ".join(f"{attack.options[name]} {name}" for name in EFFORT if name in attack.options)
+        return ", ".join(f"{attack.options[name]} {name}" for name in BUDGET_ARGUMENTS if name in attack.options)
     if attack.attack in ("fgsm", "noise"):
         return ""
     counted = {"square": ["queries"], "nes": ["queries"], "auto": ["steps", "queries"]}.get(attack.attack, ["steps"])

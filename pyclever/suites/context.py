@@ -27,7 +27,7 @@ _KEPT_ELEMENTS = 2**28  # Of decoded inputs, which every cell reads again.
 _FITTING_INPUTS = 256
 
 
-class Station:
+class ModelContext:
     def __init__(self, suite: Suite, model: ModelEntry, plan: Plan) -> None:
         assert plan.device is not None
         self._suite, self._plan, self._device = suite, plan, plan.device

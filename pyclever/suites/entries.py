@@ -9,22 +9,22 @@ from torch import nn
 
 from pyclever.adapter.outputs import Output
 from pyclever.adapter.video import VideoModel
-from pyclever.arguments import budget, checked_options, count, flag, height_and_width, one_of, whole_number
-from pyclever.attacks.api import EFFORT, Attack, arguments_for, with_arguments
+from pyclever.arguments import checked_options, count, flag, height_and_width, non_negative, one_of, whole_number
+from pyclever.attacks.api import BUDGET_ARGUMENTS, Attack, arguments_for, with_arguments
 from pyclever.attacks.api import OPTIONS as ATTACK_OPTIONS
 from pyclever.attacks.catalogue import ATTACKS
 from pyclever.defences.catalogue import OPTIONS as DEFENCE_OPTIONS
-from pyclever.defences.catalogue import BuiltIn
+from pyclever.defences.catalogue import BuiltInDefence
 from pyclever.defences.shield.multi import MultiShield
 from pyclever.evaluation.plans import parse_attacks
 from pyclever.loaders.code import LIBRARIES, is_function, load_function
-from pyclever.loaders.pairing import FILMING, DataSpec, ModelSpec
+from pyclever.loaders.pairing import VIDEO_OPTIONS, DataSpec, ModelSpec
 from pyclever.suites.naming import without_new_defaults
-from pyclever.suites.tables import Table, checked_function
+from pyclever.suites.tables import TomlTable, checked_function
 from pyclever.threat.flows import FLOW, parse_threat
 from pyclever.threat.targets import parse_target
 
-SHARED = ("norm", "eps", "target", *EFFORT)  # An attack takes these from [defaults].
+SHARED = ("norm", "eps", "target", *BUDGET_ARGUMENTS)  # An attack takes these from [defaults].
 DATA_KEYS = ("source", "labels", "class_names", "as_stored", "root", "size", "options")
 SHIELD = "shield"
 
@@ -53,7 +53,7 @@ class DefenceEntry:
     written: Mapping[str, Any]
 
 
-def data_of(table: Table, more: Sequence[str] = ()) -> DataSpec:
+def data_of(table: TomlTable, more: Sequence[str] = ()) -> DataSpec:
     with table.blamed():
         table.allow((*DATA_KEYS, *more))
         source, size = table.spec("source"), table.values.get("size")
@@ -70,21 +70,24 @@ def data_of(table: Table, more: Sequence[str] = ()) -> DataSpec:
         )
 
 
-def model_of(table: Table) -> ModelEntry:
+def model_of(table: TomlTable) -> ModelEntry:
     with table.blamed():
-        table.allow(("name", "model", "weights", "options", "output", "output_kind", *FILMING))
-        spec, filming = table.spec("model"), {key: table.values[key] for key in FILMING if key in table.values}
+        table.allow(("name", "model", "weights", "options", "output", "output_kind", *VIDEO_OPTIONS))
+        spec, video_options = (
+            table.spec("model"),
+            {key: table.values[key] for key in VIDEO_OPTIONS if key in table.values},
+        )
         if not (is_function(spec) or spec.partition(":")[0] in LIBRARIES or Path(spec).is_file()):
             raise ValueError(
                 f"model is {spec!r}: write file.py:function, timm:NAME, hf:NAME, or a .pt2 file that exists"
             )
-        VideoModel(nn.Identity(), crop=1, **filming)
+        VideoModel(nn.Identity(), crop=1, **video_options)
         output = Output.parse(table.values.get("output", "auto"), table.values.get("output_kind", "auto"))
-        found = ModelSpec(spec, table.path("weights"), _factory_options(table, spec), filming, output)
+        found = ModelSpec(spec, table.path("weights"), _factory_options(table, spec), video_options, output)
         return ModelEntry(table.text("name", table.text("model")), found, without_new_defaults(table.values))
 
 
-def attack_of(table: Table, defaults: Table, models: Sequence[ModelEntry]) -> AttackEntry:
+def attack_of(table: TomlTable, defaults: TomlTable, models: Sequence[ModelEntry]) -> AttackEntry:
     with table.blamed():
         kind = table.text("attack")
         arguments = {**_inherited(table, defaults, kind), **checked_arguments(table)}
@@ -107,7 +110,7 @@ def attack_of(table: Table, defaults: Table, models: Sequence[ModelEntry]) -> At
             written["surrogate"] = surrogate.written
         elif kind == "universal":
             if "data" in options:
-                given = Table({"source": options["data"]}, table.name, table.file)
+                given = TomlTable({"source": options["data"]}, table.name, table.file)
                 options["data"] = data_of(given if isinstance(options["data"], str) else table.table("data"))
             whole_number("inputs", options.get("inputs", 1), least=1)
             if not isinstance(arguments.get("target", 0), int):
@@ -120,17 +123,17 @@ def attack_of(table: Table, defaults: Table, models: Sequence[ModelEntry]) -> At
         return AttackEntry(table.text("name", kind.rpartition(":")[2]), attack, arguments, options, written)
 
 
-def checked_arguments(table: Table) -> dict[str, Any]:
+def checked_arguments(table: TomlTable) -> dict[str, Any]:
     checks: dict[str, Callable[[str, Any], Any]] = {
         "norm": lambda _, value: parse_threat(value),
-        "eps": budget,
+        "eps": non_negative,
         "target": _target,
-        **dict.fromkeys(EFFORT, count),
+        **dict.fromkeys(BUDGET_ARGUMENTS, count),
     }
     return {key: check(key, table.values[key]) for key, check in checks.items() if key in table.values}
 
 
-def defence_of(table: Table) -> DefenceEntry:
+def defence_of(table: TomlTable) -> DefenceEntry:
     with table.blamed():
         kind = table.text("defence")
         options = {key: value for key, value in table.values.items() if key not in ("name", "defence")}
@@ -138,18 +141,18 @@ def defence_of(table: Table) -> DefenceEntry:
         if kind == SHIELD:
             table.allow(("name", "defence", "aligner", "threshold", "templates"))
             options["aligner"] = table.spec("aligner")
-            _factory_options(Table({}, table.name, table.file), options["aligner"])
+            _factory_options(TomlTable({}, table.name, table.file), options["aligner"])
             MultiShield(nn.Identity(), nn.Identity(), threshold=options.get("threshold", 0.0))
         elif isinstance(defence, str):
             one_of("defence, unless it is file.py:function,", kind, (*DEFENCE_OPTIONS, SHIELD))
             table.allow(("name", "defence", *DEFENCE_OPTIONS[kind]))
-            BuiltIn.checked(kind, options)
+            BuiltInDefence.checked(kind, options)
         elif clash := options.keys() & {"model", "bounds", "layout"}:
             raise ValueError(f"a defence of your own cannot take the key {clash.pop()!r}")
         return DefenceEntry(table.text("name", kind.rpartition(":")[2]), defence, options, table.values)
 
 
-def _factory_options(table: Table, spec: str) -> Mapping[str, Any]:
+def _factory_options(table: TomlTable, spec: str) -> Mapping[str, Any]:
     options = table.table("options").values
     if is_function(spec):
         checked_function(spec, 0, options)
@@ -158,7 +161,7 @@ def _factory_options(table: Table, spec: str) -> Mapping[str, Any]:
     return options
 
 
-def _inherited(table: Table, defaults: Table, kind: str) -> dict[str, Any]:
+def _inherited(table: TomlTable, defaults: TomlTable, kind: str) -> dict[str, Any]:
     """An eps means nothing in another norm."""
     found = {"norm": parse_threat("inf"), **checked_arguments(defaults)}
     norm = parse_threat(table.values.get("norm", FLOW if kind == "stadv" else found["norm"]))
@@ -171,13 +174,13 @@ def _target(name: str, value: Any) -> Any:
     return parse_target(value, 1)
 
 
-def _passed(table: Table, defaults: Table, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _passed(table: TomlTable, defaults: TomlTable, arguments: Mapping[str, Any]) -> dict[str, Any]:
     function = load_function(table.spec("attack"))
     own, shared = ({key: value for key, value in arguments.items() if key in one.values} for one in (table, defaults))
     return arguments_for(function, own, shared)
 
 
-def _surrogate(table: Table, models: Sequence[ModelEntry]) -> ModelEntry:
+def _surrogate(table: TomlTable, models: Sequence[ModelEntry]) -> ModelEntry:
     if isinstance(table.values.get("surrogate"), dict):
         return model_of(table.table("surrogate"))
     known = {one.name: one for one in models}

@@ -11,7 +11,7 @@ from pyclever.reports.statistics import Estimate, median_of
 from pyclever.runs.files import Row
 from pyclever.runs.kinds.accuracy import curve_of, statistics_of, withstood
 from pyclever.runs.kinds.distortion import METRICS, mean_of
-from pyclever.suites.folder import ADAPTIVE, BLIND, CLEVER, FAILED, OK, UNDEFENDED, UNFINISHED, Ledger, StoredCell
+from pyclever.suites.folder import ADAPTIVE, BLIND, CLEVER, FAILED, OK, UNDEFENDED, UNFINISHED, StoredCell, StoredSuite
 
 THREAT = ("norm", "eps", "target")
 _SHARES = (*SHARES, "rejection_ratio", "target_hit_rate")
@@ -81,12 +81,12 @@ class Standing:
         }
 
 
-def standings(ledger: Ledger) -> list[Standing]:
+def standings(suite: StoredSuite) -> list[Standing]:
     groups: dict[tuple, list[StoredCell]] = {}
     keys = ("model", "defence", "mode", *THREAT)
-    for cell in (one for one in ledger.cells if one.names["mode"] != CLEVER):
+    for cell in (one for one in suite.cells if one.names["mode"] != CLEVER):
         groups.setdefault(tuple(cell.names[key] for key in keys), []).append(cell)
-    scores = {(one.names["model"], one.names["norm"]): one for one in ledger.cells if one.names["mode"] == CLEVER}
+    scores = {(one.names["model"], one.names["norm"]): one for one in suite.cells if one.names["mode"] == CLEVER}
     found = []
     for (model, defence, mode, *threat), own in groups.items():
         # An attacker who knows the defence may also ignore it.
@@ -123,17 +123,17 @@ def _shares(figures: Figures | None) -> Row:
 
 
 def _worst_case(cells: Sequence[StoredCell]) -> tuple[list[Row], list[Row]]:
-    """Each input's gravest outcome. One that withstood some cells, and has no verdict in another, is unknown."""
+    """Each input's worst outcome. One that withstood some cells, and has no verdict in another, is unknown."""
     by_input: dict[str, list[Row]] = {}
     for row in (row for cell in cells for row in cell.rows):
         by_input.setdefault(row["id"], []).append(row)
-    gravest, outcomes = [], []
+    worst_rows, outcomes = [], []
     for rows in by_input.values():
         row = max(rows, key=_gravity)
         settled = _gravity(row) >= 2 or (len(rows) == len(cells) and all(one["outcome"]["judged"][-1] for one in rows))
-        gravest.append(row)
+        worst_rows.append(row)
         outcomes.append({**row["outcome"], "judged": [settled]})
-    return gravest, outcomes
+    return worst_rows, outcomes
 
 
 def _gravity(row: Row) -> int:

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 
 from pyclever.adapter.session import PRECISIONS
-from pyclever.arguments import budget, count, flag, one_of, positive_number, whole_number
+from pyclever.arguments import count, flag, non_negative, one_of, positive_number, whole_number
 from pyclever.fit.result import FEWEST_MAXIMA
 from pyclever.loaders.pairing import DataSpec
 from pyclever.runs.kinds.distortion import METRICS
 from pyclever.suites import entries
 from pyclever.suites.entries import AttackEntry, DefenceEntry, ModelEntry
-from pyclever.suites.tables import Table
+from pyclever.suites.tables import TomlTable
 from pyclever.suites.toml import read_toml
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.flows import FLOW
@@ -42,7 +42,7 @@ class Suite:
 
 
 def read_suite(path: Path) -> Suite:
-    top = Table(read_toml(path), "the top", path)
+    top = TomlTable(read_toml(path), "the top", path)
     with top.blamed():
         top.allow(("title", "seed", "precision", "chunk", "eight_bit", "keep_adversarial", "metrics", *_TABLES))
         values, data, defaults = top.values, top.table("data"), top.table("defaults")
@@ -91,7 +91,7 @@ def read_suite(path: Path) -> Suite:
         )
 
 
-def _subset_and_bounds(data: Table) -> tuple[dict[str, int], tuple[float, float] | None]:
+def _subset_and_bounds(data: TomlTable) -> tuple[dict[str, int], tuple[float, float] | None]:
     with data.blamed():
         subset = {key: whole_number(key, data.values[key], least=1) for key in _SUBSET if key in data.values}
         if len(subset) > 1:
@@ -104,7 +104,7 @@ def _subset_and_bounds(data: Table) -> tuple[dict[str, int], tuple[float, float]
         return subset, (float(bounds[0]), float(bounds[1]))
 
 
-def _clever(top: Table, attacks: Sequence[AttackEntry]) -> dict[str, Any] | None:
+def _clever(top: TomlTable, attacks: Sequence[AttackEntry]) -> dict[str, Any] | None:
     if isinstance(switch := top.values.get("clever"), bool):
         return {} if switch else None
     with (table := top.table("clever")).blamed():
@@ -113,7 +113,7 @@ def _clever(top: Table, attacks: Sequence[AttackEntry]) -> dict[str, Any] | None
         for key, least in (("batches", FEWEST_MAXIMA), ("samples", 1)):
             count(key, found.get(key, least), least=least)
         if found.get("radius", "auto") != "auto":
-            found["radius"] = positive_number("radius", budget("radius", found["radius"]))
+            found["radius"] = positive_number("radius", non_negative("radius", found["radius"]))
             if len({one.arguments["norm"] for one in attacks} - {FLOW}) > 1:
                 raise ValueError("the attacks have several norms, and one radius cannot suit them all: leave it out")
         return found

@@ -10,7 +10,7 @@ from pyclever.runs import schema
 from pyclever.runs.files import Row, to_json, write_json
 from pyclever.runs.folder import ERROR, MANIFEST, RESULTS, Folder
 
-LEDGER, CELLS, SUMMARY, REPORT = "suite.json", "cells", "summary.csv", "report.html"
+SUITE_MANIFEST, CELLS, SUMMARY, REPORT = "suite.json", "cells", "summary.csv", "report.html"
 UNDEFENDED, BLIND, ADAPTIVE, CLEVER = "undefended", "blind", "adaptive", "clever"  # A cell's mode.
 OK, FAILED, UNFINISHED = "ok", "failed", "unfinished"
 
@@ -28,34 +28,34 @@ class StoredCell:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class StoredSuite:
     title: str
     settings: Mapping[str, Any]
     ids: Sequence[str]
     cells: Sequence[StoredCell]
 
     @classmethod
-    def read(cls, path: Path) -> "Ledger":
-        stored = stored_ledger(path)
+    def read(cls, path: Path) -> "StoredSuite":
+        stored = stored_manifest(path)
         if stored is None:
-            raise FileNotFoundError(f"{path} holds no suite: it has no {LEDGER}")
+            raise FileNotFoundError(f"{path} holds no suite: it has no {SUITE_MANIFEST}")
         cells = [_cell(path / CELLS / one["folder"], one, stored["ids"]) for one in stored["cells"]]
         return cls(stored["title"], stored["settings"], stored["ids"], cells)
 
 
-def stored_ledger(path: Path) -> dict[str, Any] | None:
-    if not (path / LEDGER).exists():
+def stored_manifest(path: Path) -> dict[str, Any] | None:
+    if not (path / SUITE_MANIFEST).exists():
         return None
     remedy = "choose another folder, or remove it and run the suite again, which keeps the cells"
-    return schema.read_json(path / LEDGER, schema.LEDGER, remedy, versioned=True)
+    return schema.read_json(path / SUITE_MANIFEST, schema.SUITE_MANIFEST, remedy, versioned=True)
 
 
-def write_ledger(
+def write_manifest(
     path: Path, title: str, settings: Mapping[str, Any], cells: Sequence[Row], ids: Sequence[str] | None
 ) -> None:
     """Until a model has read the data, the ids are the earlier ones."""
     with Folder(path).turn():
-        stored = stored_ledger(path)
+        stored = stored_manifest(path)
         taken = [path / name for name in (MANIFEST, RESULTS, SUMMARY, REPORT) if (path / name).exists()]
         if stored is None and taken and not (path / CELLS).is_dir():
             raise FileExistsError(f"{taken[0]} exists, and is no part of a suite: choose another folder")
@@ -64,7 +64,8 @@ def write_ledger(
             withdraw(path)
         ids = (stored["ids"] if stored else []) if ids is None else ids
         write_json(
-            path / LEDGER, {"format": schema.FORMAT, "title": title, "settings": settings, "cells": cells, "ids": ids}
+            path / SUITE_MANIFEST,
+            {"format": schema.FORMAT, "title": title, "settings": settings, "cells": cells, "ids": ids},
         )
 
 

@@ -9,13 +9,13 @@ from pyclever.reports import charts
 from pyclever.reports.attacks import broken_pictures
 from pyclever.reports.blocks import (
     Block,
-    Cell,
     Chart,
     Gallery,
     Picture,
     Section,
     Settings,
     Table,
+    TableCell,
     number_cell,
     share_cell,
 )
@@ -24,7 +24,7 @@ from pyclever.reports.records import worded
 from pyclever.runs.files import Row
 from pyclever.runs.kinds.distortion import METRICS
 from pyclever.suites.figures import THREAT, Standing, cell_row, standings
-from pyclever.suites.folder import ADAPTIVE, BLIND, CLEVER, FAILED, OK, UNDEFENDED, UNFINISHED, Ledger, StoredCell
+from pyclever.suites.folder import ADAPTIVE, BLIND, CLEVER, FAILED, OK, UNDEFENDED, UNFINISHED, StoredCell, StoredSuite
 
 _PICTURES, _NOTES = 12, 12
 _STYLES = {**dict.fromkeys(METRICS, ".3g"), "ssim": ".4f", "queries": ",.0f", "seconds": ".2f", "megabytes": ",.0f"}
@@ -34,17 +34,17 @@ _MODES = (
 )
 
 
-def suite_sections(ledger: Ledger, title: str | None) -> list[Section]:
-    settings = {"inputs": f"{len(ledger.ids):,}"}
-    settings |= {name.replace("_", " "): worded(name, value) for name, value in ledger.settings.items()}
+def suite_sections(stored: StoredSuite, title: str | None) -> list[Section]:
+    settings = {"inputs": f"{len(stored.ids):,}"}
+    settings |= {name.replace("_", " "): worded(name, value) for name, value in stored.settings.items()}
     threats: dict[tuple, list[Standing]] = {}
-    for one in standings(ledger):
+    for one in standings(stored):
         threats.setdefault(tuple(one.names[key] for key in THREAT), []).append(one)
-    sections = [_overview(ledger, title or ledger.title)]
+    sections = [_overview(stored, title or stored.title)]
     for threat, found in threats.items():
         stated = {key: worded(key, value) for key, value in zip(THREAT, threat, strict=True)}
         name = f"{stated['norm']} eps {stated['eps']}" + ("" if threat[2] is None else f", target {threat[2]}")
-        cells = [one for one in ledger.cells if tuple(one.names[key] for key in THREAT) == threat]
+        cells = [one for one in stored.cells if tuple(one.names[key] for key in THREAT) == threat]
         beside = {**stated, **settings, "attacks": ", ".join(_with_effort(cells))}
         bare = [one for one in found if one.names["mode"] == UNDEFENDED]
         direct = [one for one in cells if one.names["mode"] == UNDEFENDED]
@@ -57,12 +57,12 @@ def suite_sections(ledger: Ledger, title: str | None) -> list[Section]:
     return sections
 
 
-def _overview(ledger: Ledger, title: str) -> Section:
-    counts = {status: sum(one.status == status for one in ledger.cells) for status in (OK, FAILED, UNFINISHED)}
-    words = [f"{counts[OK]} of {len(ledger.cells)} cells are done, on {len(ledger.ids):,} inputs."]
+def _overview(stored: StoredSuite, title: str) -> Section:
+    counts = {status: sum(one.status == status for one in stored.cells) for status in (OK, FAILED, UNFINISHED)}
+    words = [f"{counts[OK]} of {len(stored.cells)} cells are done, on {len(stored.ids):,} inputs."]
     alarms = [f"This suite is unfinished: {counts[UNFINISHED]} cells lack inputs."] if counts[UNFINISHED] else []
     notes: dict[str, list[str]] = {}
-    for cell in ledger.cells:
+    for cell in stored.cells:
         label = " / ".join(cell.names[key] for key in ("model", "defence", "attack", "mode"))
         lost = [f"{len(cell.errors)} inputs are in no figure. {one['id']}: {one['error']}" for one in cell.errors[:1]]
         if cell.names["mode"] == CLEVER and (unscored := sum(math.isnan(row["score"]) for row in cell.rows)):
@@ -133,16 +133,16 @@ def _defences(found: Sequence[Standing], settings: Settings) -> Iterator[Block]:
     yield Chart(
         "Blind against adaptive", charts.dumbbells([" / ".join(key) for key in pairs], shares), caption, settings
     )
-    rows = [[*map(Cell, key), *row] for key, row in zip(pairs, zip(*cells.values(), strict=True), strict=True)]
+    rows = [[*map(TableCell, key), *row] for key, row in zip(pairs, zip(*cells.values(), strict=True), strict=True)]
     header = ["model", "defence", "clean accuracy", "robust, blind", "robust, adaptive"]
     yield Table(
         "Defences", header, rows, "With 95% intervals. The adaptive worst case includes the blind attacks.", settings
     )
 
 
-def _share(one: Standing, share: str) -> Cell:
+def _share(one: Standing, share: str) -> TableCell:
     if one.worst is None or (one.status != OK and share != SHARES[0]):
-        return Cell(one.status, math.nan, alarm=True)
+        return TableCell(one.status, math.nan, alarm=True)
     return share_cell(getattr(one.worst, share), one.worst.intervals[share])
 
 
@@ -156,18 +156,18 @@ def _cells(cells: Sequence[StoredCell], settings: Settings) -> Iterator[Table]:
         "Megabytes are the peak: PyTorch's on a GPU, and otherwise the whole process's."
     )
     for title, names, caption in (("Cells", shares, "With 95% intervals."), ("Distortion and cost", numbers, means)):
-        table = [[*(Cell(row[name]) for name in words), *(_figure(row, name) for name in names)] for row in rows]
+        table = [[*(TableCell(row[name]) for name in words), *(_figure(row, name) for name in names)] for row in rows]
         if names:
             yield Table(
                 title, [name.replace("_", " ") for name in (*words, *names)], table, caption, settings, long=True
             )
 
 
-def _figure(row: Row, name: str) -> Cell:
+def _figure(row: Row, name: str) -> TableCell:
     if row["status"] != OK or isinstance(row[name], str):
-        return Cell(row[name] if row["status"] == OK else row["status"], math.nan, alarm=True)
+        return TableCell(row[name] if row["status"] == OK else row["status"], math.nan, alarm=True)
     if row[name] is None:
-        return Cell("n/a", math.nan)
+        return TableCell("n/a", math.nan)
     return (
         number_cell(row[name], _STYLES[name])
         if name in _STYLES

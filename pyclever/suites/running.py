@@ -16,9 +16,9 @@ from pyclever.runs.plan import Plan
 from pyclever.runs.prefetch import stamp
 from pyclever.runs.ranks import Share
 from pyclever.runs.runner import run_into
-from pyclever.suites import folder as ledger
+from pyclever.suites import folder
 from pyclever.suites.cells import Cell, cells_of
-from pyclever.suites.context import Station
+from pyclever.suites.context import ModelContext
 from pyclever.suites.file import Suite
 
 _BAR = "{percentage:3.0f}%|{bar:20}| {n:.1f}/{total} cells [{elapsed}] {desc}"
@@ -37,9 +37,9 @@ class _DataFiles:
         named = (Path(suite.data.spec), suite.data.labels, suite.data.class_names)
         self._stamps = {path: stamp(path) for path in named if path is not None}
 
-    def add(self, station: Station) -> None:
-        if (source := station.inputs.source) is not None:
-            self._stamps = {path: stamp(path) for path in map(source, station.chosen)} | self._stamps
+    def add(self, context: ModelContext) -> None:
+        if (source := context.inputs.source) is not None:
+            self._stamps = {path: stamp(path) for path in map(source, context.chosen)} | self._stamps
 
     def require_unchanged(self) -> None:
         for path, before in self._stamps.items():
@@ -57,28 +57,30 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
         **{key: suite.common[key] for key in ("bounds", "seed")},
     }
     settings |= {"eight_bit": suite.eight_bit}
-    ledger.write_ledger(out, suite.title, settings, listed, None)
+    folder.write_manifest(out, suite.title, settings, listed, None)
     if plan.overwrite and share.leads:
-        ledger.withdraw(out)
+        folder.withdraw(out)
         for names in listed:
-            ledger.clear(out / ledger.CELLS / names["folder"])
+            folder.clear(out / folder.CELLS / names["folder"])
     share.meet()
     files = _DataFiles(suite)
     shown, plan = plan.progress and share.leads, replace(plan, overwrite=False, shard=(share.index, share.count))
     with tqdm(total=len(listed), bar_format=_BAR, disable=not shown, mininterval=0.5, miniters=0) as bar:
         for model, cells in by_model:
-            station = None  # Frees the last model before the next is loaded.
+            context = None  # Frees the last model before the next is loaded.
             with _guarded() as loading:
-                station = Station(suite, model, plan)
+                context = ModelContext(suite, model, plan)
             _tell(model.name, loading)
-            if station is not None:
-                files.add(station)
-                ledger.write_ledger(out, suite.title, settings, listed, [station.inputs.ids[i] for i in station.chosen])
+            if context is not None:
+                files.add(context)
+                folder.write_manifest(
+                    out, suite.title, settings, listed, [context.inputs.ids[i] for i in context.chosen]
+                )
             for cell in cells:
                 bar.set_description_str(printable(cell.label))
-                path, goal = out / ledger.CELLS / cell.names["folder"], round(bar.n) + 1
-                outcome = _Outcome() if station is None else _run_cell(station, cell, path, plan, bar, files)
-                ledger.leave_note(
+                path, goal = out / folder.CELLS / cell.names["folder"], round(bar.n) + 1
+                outcome = _Outcome() if context is None else _run_cell(context, cell, path, plan, bar, files)
+                folder.leave_note(
                     path, plan.shard, loading.failure or outcome.failure, loading.warnings + outcome.warnings
                 )
                 _tell(cell.label, outcome)
@@ -86,15 +88,15 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
     share.meet()
 
 
-def _run_cell(station: Station, cell: Cell, path: Path, plan: Plan, bar: tqdm, files: _DataFiles) -> _Outcome:
+def _run_cell(context: ModelContext, cell: Cell, path: Path, plan: Plan, bar: tqdm, files: _DataFiles) -> _Outcome:
     def advance(inputs: float) -> None:
-        bar.update(min(inputs * plan.shard[1] / len(station.chosen), goal - bar.n))
+        bar.update(min(inputs * plan.shard[1] / len(context.chosen), goal - bar.n))
 
     keep, goal = plan.keep_adversarial and cell.attack is not None, round(bar.n) + 1
-    plan = replace(plan, keep_adversarial=keep, sources=station.sources, progress=advance)
+    plan = replace(plan, keep_adversarial=keep, sources=context.sources, progress=advance)
     with _guarded() as outcome:
         files.require_unchanged()
-        run_into(path, station.task(cell), station.inputs, plan, alone=True)
+        run_into(path, context.task(cell), context.inputs, plan, alone=True)
         files.require_unchanged()
     return outcome
 

@@ -14,7 +14,7 @@ from pyclever.loaders.code import is_function, load_function
 
 
 @dataclass(frozen=True)
-class Table:
+class TomlTable:
     values: Mapping[str, Any]
     name: str  # As the user would find it.
     file: Path
@@ -39,16 +39,16 @@ class Table:
             raise TypeError(f"{key} must be text in quotes, got {value!r}")
         return value
 
-    def table(self, key: str) -> "Table":
+    def table(self, key: str) -> "TomlTable":
         if not isinstance(value := self.values.get(key, {}), dict):
             raise TypeError(f"{key} must be a table, as in [{key}] or {key} = {{ ... }}, got {value!r:.60}")
-        return Table(value, f"[{key}]" if self.name == "the top" else f"{self.name}, {key}", self.file)
+        return TomlTable(value, f"[{key}]" if self.name == "the top" else f"{self.name}, {key}", self.file)
 
-    def tables(self, key: str) -> list["Table"]:
+    def tables(self, key: str) -> list["TomlTable"]:
         listed = self.values.get(key, [])
         if not isinstance(listed, list) or not all(isinstance(one, dict) for one in listed):
             raise TypeError(f"each of the {key} must be a table under [[{key}]]")
-        return [Table(one, f"[[{key}]] number {place}", self.file) for place, one in enumerate(listed, 1)]
+        return [TomlTable(one, f"[[{key}]] number {place}", self.file) for place, one in enumerate(listed, 1)]
 
     def path(self, key: str) -> Path | None:
         if key not in self.values:

@@ -26,7 +26,7 @@ def usable(balls: Balls, points: Tensor, gradient: Tensor) -> Tensor:
     return gradient * (balls.room(points, gradient) > 0)
 
 
-def stride(balls: Balls, points: Tensor, gradient: Tensor) -> Tensor:
+def steepest_step(balls: Balls, points: Tensor, gradient: Tensor) -> Tensor:
     """An uphill step about as long as the way from the centre to the ball's edge, to be followed by a projection."""
     if balls.norm == math.inf:
         return balls.radii[:, None] * gradient.sign()

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from pyclever.adapter.state import cuda_float32
+from pyclever.adapter.arithmetic import cuda_float32
 from toys import Wrapped, convnet, linear, quick
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import pyclever
-from pyclever.adapter.state import borrowed
+from pyclever.adapter.modules import in_eval_mode
 from toys import Wrapped, convnet, labelled, linear, quick
 
 
@@ -46,9 +46,9 @@ def test_two_threads_that_each_need_the_others_module_both_finish():
     modules, meeting = (linear(), linear()), threading.Barrier(2, timeout=30)
 
     def work(place):
-        with borrowed(modules[place]):
+        with in_eval_mode(modules[place]):
             meeting.wait()
-            with borrowed(modules[1 - place]):
+            with in_eval_mode(modules[1 - place]):
                 return [one.training for one in modules]
 
     with ThreadPoolExecutor(2) as pool:
@@ -117,7 +117,7 @@ def test_a_forked_child_can_take_what_another_thread_of_its_parent_holds():
     model, holding, done = linear(), threading.Event(), threading.Event()
 
     def hold():
-        with borrowed(model):
+        with in_eval_mode(model):
             holding.set()
             done.wait(60)
 
@@ -125,7 +125,7 @@ def test_a_forked_child_can_take_what_another_thread_of_its_parent_holds():
     holder.start()
     holding.wait()
     if (child := os.fork()) == 0:
-        with borrowed(model):
+        with in_eval_mode(model):
             os._exit(0)
     done.set()
     holder.join()

@@ -10,8 +10,8 @@ from torch import nn
 
 from pyclever import audit, evaluate
 from pyclever.attacks.apgd import apgd
-from pyclever.attacks.generators import Dice
-from pyclever.attacks.objective import Reading
+from pyclever.attacks.generators import InputGenerators
+from pyclever.attacks.objective import LossAndGradient
 from pyclever.attacks.pgd import pgd
 from pyclever.attacks.square import square
 from pyclever.threat.balls import balls_around
@@ -137,9 +137,9 @@ class Toward:
     def __getitem__(self, inputs):
         return Toward(self.places[inputs])
 
-    def read(self, points, *, gradient):
+    def evaluate(self, points, *, gradient):
         gap = (self.places - points).norm(dim=1)
-        return Reading(-gap, gap < 0.02, self.places - points)
+        return LossAndGradient(-gap, gap < 0.02, self.places - points)
 
 
 @pytest.mark.parametrize("attack", ["pgd", "apgd", "square"])
@@ -147,7 +147,7 @@ def test_the_objective_is_a_parameter(attack):
     balls = balls_around(torch.full((3, 4), 0.5), 0.3, Bounds.parse((0, 1), torch.Size([4])), math.inf)
     places = 0.5 + 0.3 * torch.randn(3, 4).sign()
     if attack == "square":
-        found = square(Toward(places), balls, Dice.keyed(balls.centers, 0, "test"), shape=(4,), queries=200)
+        found = square(Toward(places), balls, InputGenerators.keyed(balls.centers, 0, "test"), shape=(4,), queries=200)
     elif attack == "pgd":
         found = pgd(Toward(places), balls, balls.centers, rates=[0.1] * 20)
     else:

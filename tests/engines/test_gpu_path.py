@@ -13,8 +13,7 @@ from pyclever.diagnostics import selftest
 from pyclever.engines import gpu_tuning, trials, tuning
 from pyclever.engines.tensor_core.engine import TensorCore
 from pyclever.engines.tensor_core.sweep import Tiles
-from pyclever.scoring import measure
-from pyclever.scoring import rows as verdict
+from pyclever.scoring import measure, rows
 from simulation import CUDA, simulated_cuda
 from toys import assert_close, convnet, linear, quick
 
@@ -122,7 +121,7 @@ def test_the_chunk_follows_the_free_memory(device, engine):
 
 
 def test_the_fit_runs_beside_the_next_block(device, monkeypatch):
-    begun, overlapped, record, estimate = threading.Semaphore(0), [], verdict.Verdicts.record, measure.estimate
+    begun, overlapped, record, estimate = threading.Semaphore(0), [], rows.ScoreRows.record, measure.estimate
 
     def waiting(verdicts, inputs, *rest):
         if 0 in inputs.tolist():
@@ -133,7 +132,7 @@ def test_the_fit_runs_beside_the_next_block(device, monkeypatch):
     expected = quick(model, x)
     monkeypatch.setattr(measure, "_GPU_BLOCK", (2, 2**17, 2**22, 2**26))
     monkeypatch.setattr(measure, "estimate", lambda *args, **named: begun.release() or estimate(*args, **named))
-    monkeypatch.setattr(verdict.Verdicts, "record", waiting)
+    monkeypatch.setattr(rows.ScoreRows, "record", waiting)
     assert_close(quick(model.cuda(), x).score, expected.score)
     assert overlapped == [True]
 

@@ -164,11 +164,11 @@ def test_a_plain_models_layout_is_found_or_asked_for(tmp_path):
     films.write(tmp_path / "a.mkv", films.numbered(20))
     solid, flat = pooled(nn.Conv3d(3, 2, 1)), pooled(nn.Conv2d(3, 2, 1))
     for model, layout in ((solid, "CTHW"), (lambda x: solid(x.transpose(1, 2)), "TCHW"), (flat, "CHW")):
-        assert load_data(tmp_path, LoadedModel(model)).viewer.layout == layout
+        assert load_data(tmp_path, LoadedModel(model)).video_model.layout == layout
     vague = nn.Sequential(nn.Flatten(), nn.Linear(3 * 16 * 16 * 24, 2))
     with pytest.raises(ValueError, match="as CTHW and as TCHW: name its layout"):
         load_data(tmp_path, LoadedModel(vague))
-    assert load_data(tmp_path, LoadedModel(vague, filming={"layout": "TCHW"})).viewer.layout == "TCHW"
+    assert load_data(tmp_path, LoadedModel(vague, video_options={"layout": "TCHW"})).video_model.layout == "TCHW"
 
 
 @pytest.mark.parametrize("axes", [(0, 1, 2, 3), (3, 0, 1, 2), (0, 3, 1, 2)])
@@ -182,8 +182,8 @@ def test_arrays_in_any_layout_give_the_same_clip(tmp_path, axes):
 
 def test_a_named_layout_settles_an_array_of_three_frames():
     x, model = torch.rand(2, 3, 3, 4, 4), lambda x: x.flatten(1)[:, :40]
-    inputs = load_data((x, [0, 1]), LoadedModel(model, filming={"layout": "TCHW"}))
-    assert torch.equal(inputs.viewer(inputs.gather([0, 1])[0]), model(x))
+    inputs = load_data((x, [0, 1]), LoadedModel(model, video_options={"layout": "TCHW"}))
+    assert torch.equal(inputs.video_model(inputs.gather([0, 1])[0]), model(x))
     with pytest.warns(pyclever.CleverWarning, match="does not tell frames from channels"):
         load_data((x, [0, 1]), LoadedModel(VideoModel(model)))
 
@@ -192,7 +192,7 @@ def test_the_layout_is_found_after_many_broken_clips(tmp_path):
     for i in range(12):
         (tmp_path / f"{i}.mkv").write_text("no video")
     films.write(tmp_path / "z.mkv", films.numbered(20))
-    assert load_data(tmp_path, LoadedModel(pooled(nn.Conv2d(3, 2, 1)))).viewer.layout == "CHW"
+    assert load_data(tmp_path, LoadedModel(pooled(nn.Conv2d(3, 2, 1)))).video_model.layout == "CHW"
 
 
 def test_views_are_averaged_and_crops_share_their_pixels():

@@ -28,8 +28,10 @@ def smooth(count, height, width):
     return (255 * frames).round().byte().permute(0, 2, 3, 1).contiguous().numpy()
 
 
-def logits_of(spec, folder, weights=None, size=None, **filming):
-    pair = load_pair(ModelSpec(spec, weights, filming=filming), DataSpec(str(folder), size=size), torch.device("cpu"))
+def logits_of(spec, folder, weights=None, size=None, **video_options):
+    pair = load_pair(
+        ModelSpec(spec, weights, video_options=video_options), DataSpec(str(folder), size=size), torch.device("cpu")
+    )
     with torch.no_grad():
         return pair.model(pair.inputs.item(0)[0][None]), pair
 
@@ -42,12 +44,12 @@ def logits_of(spec, folder, weights=None, size=None, **filming):
         ("swin3d_t", {"frames": 2}, (31, 33)),
     ],
 )
-def test_torchvision(tmp_path, name, filming, moments):
+def test_torchvision(tmp_path, name, video_options, moments):
     torchvision = pytest.importorskip("torchvision")
     network, frames = torchvision.models.get_model(name, num_classes=7).eval(), smooth(65, 60, 80)
     torch.save(network.state_dict(), tmp_path / "weights.pt")
     films.write(tmp_path / "clips" / "a.mkv", frames)
-    found, pair = logits_of(f"torchvision:{name}", tmp_path / "clips", tmp_path / "weights.pt", **filming)
+    found, pair = logits_of(f"torchvision:{name}", tmp_path / "clips", tmp_path / "weights.pt", **video_options)
     expected = torchvision.models.get_model_weights(name).DEFAULT.transforms()(
         torch.tensor(frames[list(moments)]).permute(0, 3, 1, 2).contiguous()
     )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pyclever.adapter.inputs import as_batch, as_labels
-from pyclever.adapter.state import borrowed
+from pyclever.adapter.modules import in_eval_mode
 from pyclever.arguments import finite_number, whole_number
 from pyclever.errors import name_inputs, warn
 
@@ -69,13 +69,13 @@ class Shield(nn.Module):
 
     def predict(self, x: Any) -> Tensor:
         """The classes (N,), with -1 where it abstains. It runs in eval mode, without gradients."""
-        with borrowed(self), torch.no_grad():
+        with in_eval_mode(self), torch.no_grad():
             logits, rejected = self(self._taken(x))
         return logits.argmax(1).masked_fill(rejected, ABSTAIN)
 
     def rejection_score(self, x: Any) -> Tensor:
         """(N,), in eval mode: the higher, the more doubtful the prediction. Gradients flow to x alone."""
-        with borrowed(self):
+        with in_eval_mode(self):
             return self._judged(self._taken(x))[1]
 
     def calibrate(self, x: Any, rejection_rate: float, *, chunk: int = 32) -> float:
@@ -113,7 +113,7 @@ class Shield(nn.Module):
 
     def _surveyed(self, x: Any, chunk: int) -> tuple[Tensor, Tensor]:
         """The classes before rejection, and the rejection scores."""
-        with borrowed(self), torch.no_grad():
+        with in_eval_mode(self), torch.no_grad():
             chunks = as_batch(x).split(whole_number("chunk", chunk, least=1))
             parts = [self._judged(self._taken(part)) for part in chunks]
         scores = torch.cat([scores.cpu() for _, scores in parts])

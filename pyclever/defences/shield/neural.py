@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
 from pyclever.adapter.inputs import as_batch, as_labels
+from pyclever.adapter.modules import in_eval_mode
 from pyclever.adapter.outputs import find_logits, with_two_classes
-from pyclever.adapter.state import borrowed
 from pyclever.arguments import whole_number
 from pyclever.defences.shield.base import Shield
 from pyclever.defences.shield.svm import Svm
@@ -56,7 +56,7 @@ class NeuralRejection(Shield):
             raise ValueError(
                 f"an SVM's memory grows with the square of its inputs: pass at most {_MOST_INPUTS}, not {len(x)}"
             )
-        with borrowed(classifier), torch.no_grad():
+        with in_eval_mode(classifier), torch.no_grad():
             classes = with_two_classes(find_logits(classifier(x[:2].to(like, copy=True)), len(x[:2]))).shape[1]
             counts = labels.bincount(minlength=classes)
             if len(counts) > classes or counts.min() < _FOLDS:

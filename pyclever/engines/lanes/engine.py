@@ -24,6 +24,6 @@ class Lanes(PointEngine):
 
     def absorb(self, job: Job, points: Tensor, start: int) -> None:
         points = self.model.transformed(points.view(-1, *self.model.shape)).view_as(points)
-        tensors = (job.maxima.flatten(0, 1), points, job.contest.predicted, job.contest.rivals)
+        tensors = (job.maxima.flatten(0, 1), points, job.pairs.predicted, job.pairs.rivals)
         arrays = (tensor.numpy() for tensor in tensors)
         self._network.run(*arrays, dual(job.balls.norm), job.samples, start, torch.get_num_threads())

@@ -2,7 +2,7 @@ import torch
 
 from pyclever.adapter.model import Model
 from pyclever.backends.base import Backend
-from pyclever.engines.base import Job, Step
+from pyclever.engines.base import ChunkFunction, Job
 from pyclever.engines.tensor_core.program import Program
 from pyclever.engines.tensor_core.sweep import FLOAT32_TILES, Sweep, Tiles
 from pyclever.errors import UnsupportedError
@@ -25,13 +25,13 @@ class TensorCore:
     def __init__(self, program: Program, backend: Backend, tiles: Tiles | None = None) -> None:
         self.program, self.backend, self.tiles = program, backend, tiles or TILES[program.dtype][0]
 
-    def begin(self, job: Job) -> Step:
+    def begin(self, job: Job) -> ChunkFunction:
         program, (rivals, inputs, _) = self.program, job.maxima.shape
         one_rival = inputs * job.count * program.backward_bytes
         group = max(1, min(rivals, _STACK_RIVALS, _STACK_BYTES // one_rival))
         sweep = Sweep(program, self.backend, job, self.tiles, group)
-        winners = program.logit_places[job.contest.predicted][None, :, None, None]
-        losers = program.logit_places[job.contest.rivals.T][:, :, None, None]
+        winners = program.logit_places[job.pairs.predicted][None, :, None, None]
+        losers = program.logit_places[job.pairs.rivals.T][:, :, None, None]
 
         def step(start: int, count: int) -> None:
             sweep.forward(start, count)

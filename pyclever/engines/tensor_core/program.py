@@ -15,7 +15,7 @@ from pyclever.graph.nodes import Graph, Node
 
 
 @dataclass(frozen=True)
-class Cost:
+class LaunchCost:
     """Of one launch, for one row."""
 
     bytes: int  # Each operand read once and each result written once. Weights are shared by all rows, and left out.
@@ -81,14 +81,14 @@ class Program:
         draws = 4 * len(self.input_order)
         return max(self.forward_bytes, self.backward_bytes) + kept + centers + draws
 
-    def cost(self, step: Step) -> Cost:
+    def cost(self, step: Step) -> LaunchCost:
         table, layer = self.tables[step], step.layer
         moved = sum(self._bytes(buffer) for buffer in (step.input, step.output, step.addend) if buffer)
         moved += step.output.size // 8 if step.relu else 0
         moved += stride_of(layer.size) if layer is not None and layer.pooled else 0
         moved += 4 * table.tiles if step.output is self.backward.last else 0
         multiplies = layer is not None and layer.kind == "product"
-        return Cost(moved, 2 * (len(table.reads) - 1) * table.weights.shape[1:].numel() if multiplies else 0)
+        return LaunchCost(moved, 2 * (len(table.reads) - 1) * table.weights.shape[1:].numel() if multiplies else 0)
 
     def variants(self) -> set[tuple]:
         """What tells apart the kernels that Triton compiles for it."""

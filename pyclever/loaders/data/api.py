@@ -48,4 +48,4 @@ def load_data(
         raise ValueError(
             f"cannot read {path}: the data must be .npz, .npy, .csv, a folder of images or videos, or file.py:function"
         )
-    return inputs if inputs.viewer is not None else with_viewer(inputs, model)
+    return inputs if inputs.video_model is not None else with_viewer(inputs, model)

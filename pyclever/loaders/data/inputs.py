@@ -23,10 +23,10 @@ class Inputs:
     pixels: bool = False  # Integer images, which `item` scales to [0, 1].
     class_names: tuple[str, ...] = ()  # In the order of the labels, if the data name them.
     source: Callable[[int], Path] | None = None  # An input's file. Those can be read by several threads at once.
-    viewer: VideoModel | None = None  # The model as it takes these inputs, which are then CTHW videos.
+    video_model: VideoModel | None = None  # The model as it takes these inputs, which are then CTHW videos.
 
     def layout(self, shape: Sequence[int], named: str | None = None) -> str | None:
-        return layout_of(shape, named if self.viewer is None else "CTHW")
+        return layout_of(shape, named if self.video_model is None else "CTHW")
 
     def gather(self, indices: Iterable[int]) -> tuple[Tensor, list[int | None]]:
         items = [self.item(i) for i in indices]

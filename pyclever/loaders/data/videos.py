@@ -26,26 +26,26 @@ def video_inputs(
 ) -> Inputs:
     video_library()  # One error, and not one for each clip.
 
-    def clip(i: int, viewer: VideoModel) -> Tensor:
-        return read_clip(root / ids[i], viewer, model.size, grey=model.channels == 1)
+    def clip(i: int, video_model: VideoModel) -> Tensor:
+        return read_clip(root / ids[i], video_model, model.size, grey=model.channels == 1)
 
-    def first_readable(viewer: VideoModel) -> Tensor:
-        return _first_readable(lambda i: clip(i, viewer), len(ids))
+    def first_readable(video_model: VideoModel) -> Tensor:
+        return _first_readable(lambda i: clip(i, video_model), len(ids))
 
-    viewer, rule = _viewer(model, first_readable, None), "no labels"
+    video_model, rule = _viewer(model, first_readable, None), "no labels"
     indices: dict[str, int] = {}
     if names:
         try:
-            count = replace(model, model=viewer).count_classes(lambda: first_readable(viewer))
+            count = replace(model, model=video_model).count_classes(lambda: first_readable(video_model))
             indices, rule = class_indices(names, model, count)
         except UnmatchedNamesError as error:  # As for any image model on a set of actions.
             warn(f"The videos are read without labels, so they can be scored but not attacked: {error}")
 
     def item(i: int) -> Item:
-        return clip(i, viewer), indices.get(classes[i] or "")
+        return clip(i, video_model), indices.get(classes[i] or "")
 
     description = f"videos in [0, 1], {rule}"
-    return Inputs(ids, item, description, True, in_order(indices) or tuple(names), lambda i: root / ids[i], viewer)
+    return Inputs(ids, item, description, True, in_order(indices) or tuple(names), lambda i: root / ids[i], video_model)
 
 
 def with_viewer(inputs: Inputs, model: LoadedModel) -> Inputs:
@@ -55,36 +55,36 @@ def with_viewer(inputs: Inputs, model: LoadedModel) -> Inputs:
         shape = single().shape
     except Exception:  # The run reports it.
         return inputs
-    asked = bool(model.filming or model.size or isinstance(model.model, VideoModel))
+    asked = bool(model.video_options or model.size or isinstance(model.model, VideoModel))
     if len(shape) != 4 or not (layout_of(shape) or asked or model.crop):
         if asked:
             raise ValueError(f"the model or its options are for videos, but one input has the shape {tuple(shape)}")
         return inputs
     if not asked and not model.crop and model.count_classes(single) is not None:
         return inputs
-    stored = layout_of(shape) or model.filming.get("layout")
+    stored = layout_of(shape) or model.video_options.get("layout")
     if stored not in LAYOUTS:
         stored = "CTHW"
         warn(f"The shape {tuple(shape)} does not tell frames from channels, and is read as CTHW.")
 
-    def shaped(x: Tensor, viewer: VideoModel) -> Tensor:
+    def shaped(x: Tensor, video_model: VideoModel) -> Tensor:
         x = x.transpose(0, 1) if stored == "TCHW" else x
-        if viewer.frames or viewer.stride or viewer.clips > 1:
-            x = x[:, moments(x.shape[1], viewer)]
-        return framing(viewer, model.size)(x).contiguous() if model.size else x.contiguous()
+        if video_model.frames or video_model.stride or video_model.clips > 1:
+            x = x[:, moments(x.shape[1], video_model)]
+        return framing(video_model, model.size)(x).contiguous() if model.size else x.contiguous()
 
-    viewer = _viewer(model, lambda one: shaped(single(), one), stored)
+    video_model = _viewer(model, lambda one: shaped(single(), one), stored)
 
     def item(i: int) -> Item:
         x, label = inputs.item(i)
-        return shaped(x, viewer), label
+        return shaped(x, video_model), label
 
-    return replace(inputs, item=item, description=f"{inputs.description}, {stored} videos", viewer=viewer)
+    return replace(inputs, item=item, description=f"{inputs.description}, {stored} videos", video_model=video_model)
 
 
 def frame_averaged(aligner: Callable[[Tensor], Tensor], inputs: Inputs) -> Callable[[Tensor], Tensor]:
     """An image-text model for these inputs."""
-    videos = inputs.viewer is not None and not isinstance(aligner, VideoModel)
+    videos = inputs.video_model is not None and not isinstance(aligner, VideoModel)
     return VideoModel(aligner, layout="CHW") if videos else aligner
 
 
@@ -96,24 +96,26 @@ def _first_readable(read: Callable[[int], Tensor], count: int) -> Tensor:
 
 
 def _viewer(model: LoadedModel, sample: Callable[[VideoModel], Tensor], stored: str | None) -> VideoModel:
-    """The model's own wishes, overridden by the user's. An unknown layout is the one in which it gives logits."""
-    wishes: dict[str, Any] = {**({"fps": None} if "stride" in model.filming else {}), **model.filming}
+    """The model's own options, overridden by the user's. An unknown layout is the one in which it gives logits."""
+    options: dict[str, Any] = {**({"fps": None} if "stride" in model.video_options else {}), **model.video_options}
     if isinstance(model.model, VideoModel):
-        return VideoModel(model.model.network, **{**model.model._options(), **wishes}) if wishes else model.model
+        return VideoModel(model.model.network, **{**model.model._options(), **options}) if options else model.model
     if model.crop:
         return VideoModel(
-            model.model, layout=wishes.pop("layout", "CHW"), resize=model.resize, crop=model.crop, **wishes
+            model.model, layout=options.pop("layout", "CHW"), resize=model.resize, crop=model.crop, **options
         )
-    if "layout" in wishes:
-        return VideoModel(model.model, **wishes)
-    viewers = [VideoModel(model.model, layout=layout, **wishes) for layout in (*LAYOUTS, "CHW")]
-    clip = cache(lambda: sample(viewers[0]))
-    working = [(one, logits) for one in viewers if (logits := LoadedModel(one).logits_at(clip)) is not None]
+    if "layout" in options:
+        return VideoModel(model.model, **options)
+    video_models = [VideoModel(model.model, layout=layout, **options) for layout in (*LAYOUTS, "CHW")]
+    clip = cache(lambda: sample(video_models[0]))
+    working = [(one, logits) for one in video_models if (logits := LoadedModel(one).logits_at(clip)) is not None]
     if preferred := [one for one, _ in working if one.layout == stored]:
         return preferred[0]
     if any(
         logits.shape != working[0][1].shape or not torch.allclose(logits, working[0][1], 1e-3) for _, logits in working
     ):
         layouts = " and as ".join(one.layout for one, _ in working)
-        raise ValueError(f"the model runs on clips of {clip_length(viewers[0])} frames as {layouts}: name its layout")
-    return working[0][0] if working else viewers[0]  # The run reports why it fails.
+        raise ValueError(
+            f"the model runs on clips of {clip_length(video_models[0])} frames as {layouts}: name its layout"
+        )
+    return working[0][0] if working else video_models[0]  # The run reports why it fails.

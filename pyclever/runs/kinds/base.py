@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from pyclever.arguments import budget
+from pyclever.arguments import non_negative
 from pyclever.attacks.api import Attack
 from pyclever.columns import Columns
 from pyclever.errors import name_of
@@ -69,7 +69,7 @@ class Task:
     @classmethod
     def for_inputs(cls, options: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
         """The options, and for an attack on videos that a loader has arranged, their layout."""
-        return {**options, **({"layout": "CTHW"} if inputs.viewer is not None and cls.NEEDS_LABELS else {})}
+        return {**options, **({"layout": "CTHW"} if inputs.video_model is not None and cls.NEEDS_LABELS else {})}
 
     def subjects(self) -> dict[str, Callable[[Tensor], Any]]:
         """The models whose weights identify the run. The first gives the classes."""
@@ -110,7 +110,7 @@ def _plain(name: str, value: Any) -> Any:
     if name == "norm":
         return parse_threat(value)
     if name == "eps":
-        return sorted({budget("eps", one) for one in (value if several else [value])})
+        return sorted({non_negative("eps", one) for one in (value if several else [value])})
     if name == "attack":
         return [name_of(one) for one in (value if several else [value])]
     if name == "target" and several:

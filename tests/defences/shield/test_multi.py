@@ -158,11 +158,11 @@ def test_a_non_adaptive_attack_is_weaker_and_says_what_it_is():
 
 
 def test_the_orthogonal_method_works_alone(monkeypatch):
-    from pyclever.evaluation.tracker import Trial
+    from pyclever.evaluation.tracker import Tracker
 
-    attempt = Trial.attempt
+    attempt = Tracker.attempt
     monkeypatch.setattr(
-        Trial, "attempt", lambda self, name, *rest: name == "joint-balanced" or attempt(self, name, *rest)
+        Tracker, "attempt", lambda self, name, *rest: name == "joint-balanced" or attempt(self, name, *rest)
     )
     shield = MultiShield(lambda x: 100 * (x[:, 0] - 0.6), lambda x: 0.01 * (x[:, 1] - x[:, 0] - 0.05))
     assert evaluate(shield, torch.tensor([[0.5, 0.5]]), [0], eps=0.2, attack="fgsm", **CHEAP).attack == (
