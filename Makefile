@@ -1,7 +1,7 @@
 # Every target but gpu-check sets up .venv by itself.
 PYTHON ?= python3
 BIN := .venv/bin
-BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard csrc/*.?pp csrc/*/*.?pp pyclever/*/__init__.py)
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard csrc/*.?pp csrc/*/*.?pp pyclever/*/__init__.py pyclever/*/*/__init__.py)
 
 .PHONY: demo test lint bench gpu-check
 
@@ -9,7 +9,7 @@ demo: .venv/installed-demo
 	$(BIN)/pyclever demo
 
 test: .venv/installed-dev lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy does not follow the build's mapping of kernels/ to pyclever/kernels, so it reads a staged copy.
 lint: .venv/installed-dev

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from pyclever.evaluation.result import Evaluation
     from pyclever.fit.api import fit_reverse_weibull
     from pyclever.fit.result import WeibullFit
-    from pyclever.reports.api import Report, report
+    from pyclever.reporting import report
+    from pyclever.reports.assembly import Report
     from pyclever.runs.api import run
     from pyclever.runs.result import Run
     from pyclever.scoring.api import clever
@@ -73,7 +74,7 @@ _HOMES = {
     "Finding": "auditing.findings",
     "MultiShield": "defences.shield.multi",
     "NeuralRejection": "defences.shield.neural",
-    "Report": "reports.api",
+    "Report": "reports.assembly",
     "Run": "runs.result",
     "VideoModel": "adapter.video",
     "WeibullFit": "fit.result",
@@ -82,7 +83,7 @@ _HOMES = {
     "clever": "scoring.api",
     "evaluate": "evaluation.api",
     "fit_reverse_weibull": "fit.api",
-    "report": "reports.api",
+    "report": "reporting",
     "run": "runs.api",
 }
 

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+OptionTable = Mapping[str, tuple[Any, Callable[[str, Any], Any]]]  # Each option's default and its check.
+
 # Far above real use. Beyond them a call would fill the memory or never end.
 LIMITS = {"batches": 10**6, "samples": 10**7, "steps": 10**7, "queries": 10**8, "restarts": 10**5, "eot": 10**6}
 
@@ -21,6 +23,10 @@ def whole_number(name: str, value: Any, *, least: int, most: int = 2**31 - 1) ->
         limit = f"at least {least}" if number < least else f"at most {most}"
         raise ValueError(f"{name} must be {limit}, got {number}")
     return number
+
+
+def positive_integer(name: str, value: Any) -> int:
+    return whole_number(name, value, least=1)
 
 
 def count(name: str, value: Any, *, least: int = 1) -> int:
@@ -94,10 +100,8 @@ def require_known(owner: str, kind: str, names: Collection[str], known: Collecti
         raise TypeError(f"{owner} has no {kind} {name!r}. {hint}")
 
 
-def checked_options(
-    owner: str, given: Mapping[str, Any], table: Mapping[str, tuple[Any, Callable[[str, Any], Any]]]
-) -> dict[str, Any]:
-    """Every option of the table, which holds each one's default and its check."""
+def checked_options(owner: str, given: Mapping[str, Any], table: OptionTable) -> dict[str, Any]:
+    """Every option of the table."""
     require_known(owner, "option", given, table)
     return {
         name: usual if given.get(name) is None else check(name, given[name]) for name, (usual, check) in table.items()

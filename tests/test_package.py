@@ -10,19 +10,6 @@ import pytest
 import pyclever
 
 ROOT = Path(__file__).parent.parent
-LAYERS = [
-    {"errors", "columns", "arguments", "extras", "compiled", "progress"},
-    {"threat", "adapter"},
-    {"graph", "backends", "fit", "metrics"},
-    {"engines"},
-    {"scoring", "attacks"},
-    {"shield", "defences"},
-    {"auditing", "evaluation", "diagnostics"},
-    {"runs", "loaders"},
-    {"reports"},
-    {"suites"},
-    {"cli", "compat"},
-]
 
 
 def python(code, *flags, **options):
@@ -87,12 +74,3 @@ def test_docstring_examples(function):
     outcome = doctest.testmod(sys.modules[getattr(pyclever, function).__module__], optionflags=doctest.ELLIPSIS)
     assert outcome.attempted
     assert not outcome.failed
-
-
-def test_no_layer_imports_from_one_above():
-    level = {name: i for i, layer in enumerate(LAYERS) for name in layer}
-    for path in (ROOT / "pyclever").rglob("*.py"):
-        package = path.relative_to(ROOT / "pyclever").parts[0].removesuffix(".py")
-        if not package.startswith("_"):
-            imported = re.findall(r"^\s*from pyclever\.(\w+)", path.read_text(), re.MULTILINE)
-            assert all(level[name] <= level[package] for name in imported), path

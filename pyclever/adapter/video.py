@@ -56,13 +56,12 @@ class VideoModel(nn.Module):
             raise TypeError(f"network must be an nn.Module or a function from a batch to logits, got {network!r:.80}")
         if stride is not None and fps is not None:
             raise ValueError("pass stride or fps, and not both")
-        if whole_number("crops", crops, least=1) not in (1, 3) or (crops == 3 and crop is None):
+        self.layout, self.frames, self.stride, self.clips, self.crops = checked_video_options(
+            layout, frames, stride, clips, crops
+        )
+        if crops == 3 and crop is None:
             raise ValueError(f"crops must be 1, or 3 for a model with a size to crop to, got {crops}")
-        self.network, self.layout = network, one_of("layout", layout, (*LAYOUTS, "CHW"))
-        self.frames = None if frames is None else whole_number("frames", frames, least=1)
-        self.stride = None if stride is None else whole_number("stride", stride, least=1)
-        self.fps = None if fps is None else positive_number("fps", fps)
-        self.clips, self.crops = whole_number("clips", clips, least=1), crops
+        self.network, self.fps = network, None if fps is None else positive_number("fps", fps)
         self.crop, self.antialias = (
             None if crop is None else height_and_width("crop", crop),
             flag("antialias", antialias),
@@ -104,6 +103,21 @@ class VideoModel(nn.Module):
             x = covering(x, (self.resize, self.resize) if self.resize else self.crop or (0, 0), self.antialias)
         places = (0.5,) if self.crops == 1 else (0.0, 0.5, 1.0)
         return [cut(x, self.crop, place) for place in places] if self.crop else [x]
+
+
+def checked_video_options(
+    layout: Any = "CTHW", frames: Any = None, stride: Any = None, clips: Any = 1, crops: Any = 1
+) -> tuple[str, int | None, int | None, int, int]:
+    """Those that a user can also give on the command line and in a suite."""
+    if whole_number("crops", crops, least=1) not in (1, 3):
+        raise ValueError(f"crops must be 1, or 3 for a model with a size to crop to, got {crops}")
+    return (
+        one_of("layout", layout, (*LAYOUTS, "CHW")),
+        None if frames is None else whole_number("frames", frames, least=1),
+        None if stride is None else whole_number("stride", stride, least=1),
+        whole_number("clips", clips, least=1),
+        crops,
+    )
 
 
 def scaled(x: Tensor, size: Size, antialias: bool) -> Tensor:

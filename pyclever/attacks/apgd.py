@@ -1,13 +1,22 @@
 """APGD (Croce and Hein 2020, arXiv 2003.01690): PGD with momentum, whose step halves where progress stalls."""
 
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from pyclever.attacks.criterion import Criterion, Loss
+from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.objective import Objective, Search
+from pyclever.attacks.pgd import random_start
+from pyclever.attacks.record import AttackRecord, Budget
 from pyclever.threat.balls import Balls
 from pyclever.threat.steps import steepest_step
 
 _FIRST_RATE = 2.0  # Radii.
+_RIVALS = 9  # Of targeted APGD, when any wrong class will do.
 _INERTIA = 0.25
 _RISING = 0.75  # The share of steps that must raise the value for the rate to stay.
 
@@ -49,3 +58,27 @@ def _halve_where_stalled(search: Search, period: int) -> None:
     search.points = torch.where(stalled[:, None], search.best, search.points)
     search.gradient = torch.where(stalled[:, None], search.best_gradient, search.gradient)
     search.halved, search.checked_value, search.rises = stalled, search.best_value, torch.zeros_like(search.rises)
+
+
+def _run(
+    criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget, loss: Loss, rank: int | None = None
+) -> Tensor:
+    """`rank` picks a rival to steer toward, by its logit."""
+    targets = criterion.target_classes if rank is None else criterion.rivals(_RIVALS)[:, rank]
+    objective = replace(criterion, loss=loss, target_classes=targets)
+    return apgd(objective, balls, random_start(balls, generators), steps=budget.steps)
+
+
+def _each_rival(classes: int, targeted: bool) -> list[dict[str, Any]]:
+    return [{}] if targeted else [{"rank": rank} for rank in range(min(_RIVALS, classes - 1))]
+
+
+APGD_CE = AttackRecord(partial(_run, loss="ce"), "[APGD](https://arxiv.org/abs/2003.01690) on cross-entropy.")
+APGD_DLR = AttackRecord(
+    partial(_run, loss="dlr"), "APGD on the difference-of-logits ratio, or with too few classes for that on the margin."
+)
+APGD_T = AttackRecord(
+    partial(_run, loss="dlr"),
+    "APGD on the targeted ratio, toward each of the nine likeliest rivals.",
+    variants=_each_rival,
+)

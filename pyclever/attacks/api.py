@@ -5,47 +5,19 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pyclever.adapter.inputs import as_batch, as_labels
-from pyclever.arguments import checked_options, non_negative, one_of, whole_number, with_options
-from pyclever.attacks.catalogue import ATTACKS
-from pyclever.attacks.stadv import SMOOTHNESS
+from pyclever.arguments import OptionTable, checked_options, one_of, with_options
+from pyclever.attacks.record import LP_NORMS
+from pyclever.attacks.registry import ATTACKS
 from pyclever.errors import name_inputs, name_of, warn
 from pyclever.keys import input_key, raw_bytes
-
-
-def _pair(name: str, value: Any) -> tuple[Tensor, Tensor]:
-    if not isinstance(value, tuple | list) or len(value) != 2:
-        raise TypeError(f"{name} must be a pair (x, y), got {value!r:.80}")
-    x = as_batch(value[0])
-    return x, as_labels(value[1], len(x))
-
-
-def _single(name: str, value: Any) -> Tensor:
-    if not isinstance(value, Tensor | np.ndarray):
-        raise TypeError(f"{name} must be a tensor or an array shaped like one input, got {value!r:.80}")
-    return as_batch(value[None])[0]
-
-
-def _model(name: str, value: Any) -> Any:
-    if not callable(value) or isinstance(value, type):
-        raise TypeError(f"{name} must be an nn.Module or a function from a batch to logits, got {value!r:.80}")
-    return value
-
+from pyclever.threat.flows import FLOW
+from pyclever.threat.norms import norm_name
 
 BUDGET_ARGUMENTS = ("steps", "queries", "restarts", "eot")
-_count = partial(whole_number, least=1)
-OPTIONS: dict[str, dict[str, tuple[Any, Callable[[str, Any], Any]]]] = {  # Each with its default and its check.
-    "nes": {"samples": (10, _count), "patch": (None, _count)},
-    "stadv": {"smoothness": (SMOOTHNESS, non_negative)},
-    "flicker": {"smoothing": (1.0, non_negative)},
-    "sparse-frames": {"frames": (None, _count)},
-    "universal": {"data": (None, _pair), "perturbation": (None, _single)},
-    "transfer": {"surrogate": (None, _model)},
-}
+AUTO = "auto"
 
 
 class Attack:
@@ -53,16 +25,8 @@ class Attack:
 
     Args:
         name: As for evaluate().
-        **options: These attacks have some:
-
-            - "nes": `samples` (10), the opposite pairs behind a gradient; `patch`, the side of the squares on which
-              they are constant (a sixteenth of the image).
-            - "stadv": `smoothness` (0.2), the weight of the penalty on a rough flow.
-            - "flicker": `smoothing` (1), the standard deviation of the blur over time, in frames.
-            - "sparse-frames": `frames`, how many may change (a quarter).
-            - "universal": `data`, a pair (x, y) to fit on, which shares no input with those that are judged; or a
-              `perturbation` that was fitted before.
-            - "transfer": `surrogate`, the model on which the examples are made.
+        **options: Those of the attack, such as `frames` for "sparse-frames", `data=(x, y)` for "universal" and
+            `surrogate` for "transfer". docs/attacks.md lists them all.
 
     Example:
         >>> Attack("sparse-frames", frames=2)
@@ -70,11 +34,12 @@ class Attack:
     """
 
     def __init__(self, name: str, **options: Any) -> None:
-        self.name = one_of("attack, unless it is a function,", name, ("auto", *ATTACKS))
-        self.options = checked_options(name, options, OPTIONS.get(name, {}))
-        if name in ("universal", "transfer") and all(value is None for value in self.options.values()):
-            needed = "data=(x, y)" if name == "universal" else "surrogate=model"
-            raise ValueError(f"the attack {name} needs more: pass pyclever.Attack({name!r}, {needed}), or use a suite")
+        self.name = one_of("attack, unless it is a function,", name, (AUTO, *ATTACKS))
+        self.options = checked_options(name, options, options_of(name))
+        if name != AUTO and (needed := ATTACKS[name].needs_one_of) and all(self.options[one] is None for one in needed):
+            raise ValueError(
+                f"the attack {name} needs more: pass pyclever.Attack({name!r}, {needed[0]}=...), or use a suite"
+            )
         shown = {key: _shown(value) for key, value in self.options.items() if key in options and value is not None}
         self.__name__ = with_options(name, shown)
         self._fitted_on = {_key(single) for single in self.options["data"][0]} if self.options.get("data") else set()
@@ -93,8 +58,29 @@ class Attack:
             raise ValueError(f"the universal perturbation's data hold {name_inputs(seen)}, on which it is to be judged")
 
 
+def options_of(name: str) -> OptionTable:
+    return {} if name == AUTO else ATTACKS[name].options
+
+
+def automatic(norm: float | str, *, random: bool) -> list[str]:
+    """What "auto" stands for. On a random model, a search that keeps each lucky draw learns nothing."""
+    names = ("apgd-ce", "apgd-dlr", "stadv") if random else ("apgd-ce", "apgd-t", "fmn", "square", "stadv")
+    return [name for name in names if norm in ATTACKS[name].norms]
+
+
+def require_norm(attack: str | Callable[..., Any], norm: float | str) -> None:
+    """For the name of a built-in attack, or the user's function."""
+    if attack == AUTO:
+        return
+    name, norms = name_of(attack), ATTACKS[attack].norms if isinstance(attack, str) else LP_NORMS
+    if norm not in norms:
+        own = " and ".join('norm="flow", with eps in pixels' if one == FLOW else norm_name(one) for one in norms)
+        others = ", ".join(f'"{one}"' for one in (AUTO, *ATTACKS) if one == AUTO or norm in ATTACKS[one].norms)
+        raise ValueError(f"the attack {name} is for {own}. With norm={norm!r} the attack must be one of {others}.")
+
+
 def arguments_for(function: Callable[..., Any], own: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
-    """Which of evaluate()'s arguments the user's attack gets: those that it names, and by **options its own effort.
+    """Which of evaluate()'s arguments the user's attack gets: those that it names, and by **options its own budget.
 
     `own` were set for this attack alone, and `shared` for others too.
     """

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from pyclever.attacks.criterion import Criterion
-from pyclever.attacks.fmn import bisect, cross, fmn
+from pyclever.attacks.fmn import bisect, cleared, cross, fmn
 from pyclever.attacks.generators import InputGenerators
+from pyclever.attacks.record import AttackRecord, Budget
 from pyclever.threat.balls import Balls
 from pyclever.threat.steps import shortest
 
@@ -65,3 +66,18 @@ def _promising(criterion: Criterion, balls: Balls) -> Tensor:
         reached = (moves * measured.gradient).sum(1) >= -0.999 * measured.value
         estimates.append(torch.where(reached, balls.distance(balls.centers + moves), math.inf))
     return rivals.gather(1, torch.stack(estimates, dim=1).argsort(dim=1, stable=True)[:, :_FIRST_RIVALS])
+
+
+def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget) -> Tensor:
+    criterion = replace(criterion, persistent=False)
+    points, _ = nearest_example(criterion, balls, generators, steps=budget.steps)
+    return balls.project(cleared(criterion, balls, points))
+
+
+FMN = AttackRecord(
+    _run,
+    "A minimum-norm search. It ranks the 100 likeliest rivals by linearised distance, runs "
+    "[FMN](https://arxiv.org/abs/2102.12827) briefly toward the best five and from three noisy starts, pursues the "
+    "best two, and bisects. It then steps clear of rounding errors. Up to that, it is exact on a linear classifier.",
+    random=False,
+)

@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from pyclever.arguments import positive_integer
+from pyclever.attacks.criterion import Criterion
 from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.objective import LossAndGradient, Objective
 from pyclever.attacks.pgd import cosine_schedule, pgd
+from pyclever.attacks.record import AttackRecord, Budget
 from pyclever.threat.balls import Balls
 
 _PROBE = 0.5  # Of the ball's radius. Long enough to see through rounding and small steps in the model.
@@ -87,3 +91,19 @@ class _Estimated:
             )
             total += ((ahead - behind).nan_to_num(0.0, 0.0, 0.0).view(count, -1, 1) * signs).sum(1)
         return total[:, self.places]
+
+
+def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget, **options: Any) -> Tensor:
+    model, queries = criterion.victim.model, budget.queries // criterion.victim.draws
+    time = None if model.layout is None else model.layout.index("T")
+    return nes(criterion, balls, generators, shape=model.shape, time=time, queries=queries, **options)
+
+
+NES = AttackRecord(
+    _run,
+    "PGD on gradients that are [estimated from outputs](https://arxiv.org/abs/1804.08598). `samples` is the opposite "
+    "pairs of a step, and `patch` the side of the squares that move together, by default a sixteenth of the image.",
+    {"samples": (10, positive_integer), "patch": (None, positive_integer)},
+    budget="queries",
+    needs_gradients=False,
+)

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from pyclever.attacks.criterion import Criterion
 from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.objective import Objective, Search
+from pyclever.attacks.record import AttackRecord, Budget
 from pyclever.threat.balls import Balls
 from pyclever.threat.steps import furthest, steepest_step, unit
 
@@ -43,3 +47,19 @@ def random_start(balls: Balls, generators: InputGenerators) -> Tensor:
     noise = 2 * generators.uniform(balls.centers.shape[1]).to(balls.centers) - 1
     offsets = balls.radii[:, None] * noise if balls.norm == math.inf else steepest_step(balls, balls.centers, noise)
     return balls.project(balls.centers + offsets)
+
+
+def _run_fgsm(criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget) -> Tensor:
+    return fgsm(replace(criterion, loss="ce"), balls)
+
+
+def _run_pgd(
+    criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget, momentum: float = 0.0
+) -> Tensor:
+    start, rates = random_start(balls, generators), constant_schedule(budget.steps)
+    return pgd(replace(criterion, loss="ce"), balls, start, rates=rates, momentum=momentum)
+
+
+FGSM = AttackRecord(_run_fgsm, "One step, to the best point for a linear model.", budget=None, random=False)
+PGD = AttackRecord(_run_pgd, "From a random start, in steps of 2.5 eps / `steps`.")
+MOMENTUM_PGD = AttackRecord(partial(_run_pgd, momentum=1.0), "As `pgd`, along the sum of the gradients so far.")

@@ -5,13 +5,17 @@ The first axis of an input with three or more is taken for its channels, and win
 
 import math
 from bisect import bisect_left
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
 
+from pyclever.attacks.criterion import Criterion
 from pyclever.attacks.generators import InputGenerators, signs_of
 from pyclever.attacks.objective import Objective, Search
+from pyclever.attacks.record import AttackRecord, Budget
+from pyclever.attacks.reparameterised import Reparameterised, broadcast, shared_offsets
+from pyclever.layouts import time_axis
 from pyclever.threat.balls import Balls
 from pyclever.threat.steps import unit
 
@@ -117,3 +121,37 @@ def _bumps(sides: Extent, device: torch.device) -> Tensor:
         heights = torch.arange(int(ring.max()) + 1, 0, -1, device=device).float().pow(-2).cumsum(0).flip(0)
         patterns.append(torch.where(second, -heights[ring], heights[ring]).flatten())
     return torch.stack(patterns)
+
+
+def _on_all_frames(
+    objective: Objective, balls: Balls, generators: InputGenerators, *, shape: torch.Size, time: int, queries: int
+) -> Tensor:
+    """Square on one frame's offsets, which every frame gets."""
+    small = [1 if axis == time else length for axis, length in enumerate(shape)]
+    render, frame = partial(broadcast, small=small, shape=shape), torch.Size([shape[1 - time], *shape[2:]])
+    found = square(
+        Reparameterised(objective, balls, render),
+        shared_offsets(balls, small),
+        generators,
+        shape=frame,
+        queries=queries,
+    )
+    return balls.project(render(balls, found))
+
+
+def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget) -> Tensor:
+    model, queries = criterion.victim.model, max(1, budget.queries // criterion.victim.draws)
+    if model.layout is None:
+        return square(criterion, balls, generators, shape=model.shape, queries=queries)
+    time = time_axis(model.shape, model.layout, "the attack square")
+    return _on_all_frames(criterion, balls, generators, shape=model.shape, time=time, queries=queries)
+
+
+SQUARE = AttackRecord(
+    _run,
+    "[Square](https://arxiv.org/abs/1912.00049), a random search. It is made for images with channels first, and is "
+    "weaker elsewhere.",
+    norms=(2.0, math.inf),
+    budget="queries",
+    needs_gradients=False,
+)

@@ -5,7 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from pyclever.attacks.criterion import Criterion
+from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.objective import Objective
+from pyclever.attacks.record import AttackRecord, Budget
 from pyclever.metrics.similarity import ssim
 from pyclever.threat.balls import Balls
 from pyclever.threat.steps import steepest_step, unit, usable
@@ -49,3 +52,10 @@ def ssim_attack(objective: Objective, balls: Balls, *, shape: torch.Size, steps:
             points + torch.where(crossed[:, None], length * along * won[:, None] + back * normal, crossing)
         )
     return best
+
+
+def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget) -> Tensor:
+    return ssim_attack(criterion, balls, shape=criterion.victim.model.shape, steps=budget.steps)
+
+
+SSIM = AttackRecord(_run, "Crosses the boundary, and then raises SSIM along it. It needs finite bounds.", random=False)

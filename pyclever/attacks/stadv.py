@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from pyclever.arguments import non_negative
+from pyclever.attacks.criterion import Criterion
 from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.objective import LossAndGradient, Objective
 from pyclever.attacks.pgd import cosine_schedule, pgd, random_start
+from pyclever.attacks.record import AttackRecord, Budget
 from pyclever.attacks.reparameterised import Reparameterised
 from pyclever.threat.balls import Balls
-from pyclever.threat.flows import Flows
+from pyclever.threat.flows import FLOW, Flows
 from pyclever.threat.steps import unit
 
 SMOOTHNESS = 0.2
@@ -39,3 +42,16 @@ class _Smoothed(Reparameterised):
         roughness = [(fields.diff(dim=axis).square().sum(4) + 1e-6).sqrt().sum() for axis in (2, 3)]
         (slope,) = torch.autograd.grad(roughness, leaf)
         return replace(measured, gradient=unit(measured.gradient) - self.smoothness * unit(slope))
+
+
+def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget, smoothness: float) -> Tensor:
+    return stadv(replace(criterion, loss="ce"), balls, generators, steps=budget.steps, smoothness=smoothness)
+
+
+STADV = AttackRecord(
+    _run,
+    "[Moves pixels](https://arxiv.org/abs/1801.02612) along a flow, whose roughness is penalised by `smoothness`. With "
+    '`norm="flow"`, eps is the largest shift along either axis, in pixels.',
+    {"smoothness": (SMOOTHNESS, non_negative)},
+    norms=(FLOW,),
+)

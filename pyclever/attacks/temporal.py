@@ -1,17 +1,20 @@
 """Attacks on videos. `time` is the axis of one input's frames, 0 or 1."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from pyclever.arguments import non_negative, positive_integer
 from pyclever.attacks.apgd import apgd
+from pyclever.attacks.criterion import Criterion
 from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.objective import LossAndGradient, Objective
 from pyclever.attacks.pgd import random_start
+from pyclever.attacks.record import AttackRecord, Budget
 from pyclever.attacks.reparameterised import Reparameterised, broadcast, shared_offsets
-from pyclever.attacks.square import square
+from pyclever.layouts import time_axis
 from pyclever.threat.balls import Balls
 from pyclever.threat.norms import dual
 from pyclever.threat.steps import furthest
@@ -79,17 +82,36 @@ def sparse_frames(
     return apgd(_Masked(objective, mask), balls, balls.centers, steps=steps)
 
 
-def shared_square(
-    objective: Objective, balls: Balls, generators: InputGenerators, *, shape: torch.Size, time: int, queries: int
+def _run_flicker(
+    criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget, smoothing: float
 ) -> Tensor:
-    """Square on one frame's offsets, which every frame gets."""
-    small = [1 if axis == time else length for axis, length in enumerate(shape)]
-    render, frame = partial(broadcast, small=small, shape=shape), torch.Size([shape[1 - time], *shape[2:]])
-    found = square(
-        Reparameterised(objective, balls, render),
-        shared_offsets(balls, small),
-        generators,
-        shape=frame,
-        queries=queries,
-    )
-    return balls.project(render(balls, found))
+    objective, video = replace(criterion, loss="ce"), _shape_and_time(criterion)
+    return flicker(objective, balls, generators, **video, steps=budget.steps, smoothing=smoothing)
+
+
+def _run_sparse_frames(
+    criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget, frames: int | None
+) -> Tensor:
+    video = _shape_and_time(criterion)
+    frames = frames or max(1, video["shape"][video["time"]] // 4)
+    return sparse_frames(replace(criterion, loss="ce"), balls, **video, steps=budget.steps, frames=frames)
+
+
+def _shape_and_time(criterion: Criterion) -> dict[str, Any]:
+    model = criterion.victim.model
+    return {"shape": model.shape, "time": time_axis(model.shape, model.layout, "this attack")}
+
+
+FLICKER = AttackRecord(
+    _run_flicker,
+    "[One colour offset a frame](https://arxiv.org/abs/2002.05123), blurred over `smoothing` frames.",
+    {"smoothing": (1.0, non_negative)},
+    needs_video=True,
+)
+SPARSE_FRAMES = AttackRecord(
+    _run_sparse_frames,
+    "APGD on the `frames` with the steepest gradients, by default a quarter of them.",
+    {"frames": (None, positive_integer)},
+    needs_video=True,
+    random=False,
+)

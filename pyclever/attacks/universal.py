@@ -1,14 +1,16 @@
-"""Attacks whose perturbation is made elsewhere: on other inputs, or on another model."""
+"""One perturbation for all inputs, fitted on others."""
 
-from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pyclever.adapter.model import Model
+from pyclever.adapter.inputs import as_batch, as_labels
 from pyclever.attacks.criterion import Criterion
 from pyclever.attacks.generators import InputGenerators
-from pyclever.attacks.pgd import constant_schedule, cosine_schedule, pgd, random_start
+from pyclever.attacks.pgd import cosine_schedule
+from pyclever.attacks.record import AttackRecord, Budget
 from pyclever.attacks.reparameterised import shared_offsets
 from pyclever.threat.balls import Balls
 from pyclever.threat.steps import steepest_step, unit
@@ -35,26 +37,31 @@ def universal(criterion: Criterion, balls: Balls, *, steps: int, seed: int) -> T
     return offset[0]
 
 
-def transfer(
-    criterion: Criterion, balls: Balls, generators: InputGenerators, *, surrogate: Model, steps: int
+def _pair(name: str, value: Any) -> tuple[Tensor, Tensor]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"{name} must be a pair (x, y), got {value!r:.80}")
+    x = as_batch(value[0])
+    return x, as_labels(value[1], len(x))
+
+
+def _single(name: str, value: Any) -> Tensor:
+    if not isinstance(value, Tensor | np.ndarray):
+        raise TypeError(f"{name} must be a tensor or an array shaped like one input, got {value!r:.80}")
+    return as_batch(value[None])[0]
+
+
+def _run(
+    criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget, data: Any, perturbation: Tensor
 ) -> Tensor:
-    """Momentum PGD on the surrogate, for all its steps. NaN, which is no valid point, where that has no gradients."""
-    victim = criterion.victim.like(surrogate, balls.centers)
-    logits = victim.logits(balls.centers)
-    if criterion.victim.model.output.kind == "labels":  # It does not show how many classes it has.
-        needed = int(
-            (
-                criterion.labels
-                if criterion.target_classes is None
-                else criterion.labels.maximum(criterion.target_classes)
-            ).max()
-        )
-        if needed >= logits.shape[1]:
-            raise ValueError(f"the surrogate has {logits.shape[1]} classes, and the attack needs class {needed}")
-    elif logits.shape != criterion.logits.shape:
-        raise ValueError(f"the surrogate has {logits.shape[1]} classes, and the model {criterion.logits.shape[1]}")
-    everyone = torch.arange(len(balls), device=logits.device)
-    other = replace(criterion, victim=victim, inputs=everyone, logits=logits, loss="ce", persistent=True)
-    points = pgd(other, balls, random_start(balls, generators), rates=constant_schedule(steps), momentum=1.0)
-    broken, flat = victim.faults()
-    return points.masked_fill((broken | flat)[:, None], torch.nan)
+    """evaluate() has fitted the perturbation before the first input."""
+    return balls.project(balls.centers + perturbation.flatten().to(balls.centers))
+
+
+UNIVERSAL = AttackRecord(
+    _run,
+    "One perturbation for all inputs, fitted in `steps` batches on `data=(x, y)`, which must hold none of them. It is "
+    "returned as `.perturbation`, and can be given back as `perturbation`.",
+    {"data": (None, _pair), "perturbation": (None, _single)},
+    random=False,
+    needs_one_of=("data", "perturbation"),
+)

@@ -12,6 +12,7 @@ from pyclever.adapter.inputs import as_batch
 from pyclever.adapter.model import Model
 from pyclever.adapter.outputs import Output
 from pyclever.adapter.session import adapted, warn_if_widened
+from pyclever.adapter.structure import structure_of
 from pyclever.arguments import count, flag
 from pyclever.attacks.blocks import blocks
 from pyclever.attacks.criterion import Criterion
@@ -21,7 +22,6 @@ from pyclever.auditing.findings import exceeds, findings
 from pyclever.auditing.result import Audit
 from pyclever.auditing.search import min_norm_search
 from pyclever.auditing.segments import scan_segment
-from pyclever.defences.shield.base import Shield
 from pyclever.progress import reporting
 from pyclever.scoring.api import clever
 from pyclever.scoring.result import CleverResult
@@ -70,7 +70,7 @@ def audit(
         >>> audit(staircase, x, norm="inf").findings[0].code
         'masked_gradients'
     """
-    if isinstance(model, Shield):
+    if structure_of(model).rejection:
         raise TypeError(
             "audit() takes a plain classifier. For a shield, use clever() and evaluate(), or audit its parts."
         )

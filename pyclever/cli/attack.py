@@ -3,7 +3,9 @@
 import argparse
 from typing import Any
 
+from pyclever.attacks.registry import ATTACKS
 from pyclever.cli import common
+from pyclever.defences.registry import DEFENCES
 
 FLAGS = ("norm", "eps", "steps", "queries", "restarts", "eot", "eight_bit")
 
@@ -25,35 +27,27 @@ def add_threat(parser: argparse.ArgumentParser) -> Any:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = add_threat(parser)
-    names = (
-        "auto, fgsm, pgd, momentum-pgd, apgd-ce, apgd-dlr, apgd-t, fmn, square, nes, ssim, stadv, noise, flicker, "
-        "sparse-frames or file.py:function"
-    )
+    names = f"auto, {', '.join(ATTACKS)} or file.py:function"
     add("--attack", nargs="+", default=["auto"], help=f"{names}; several give the worst case (default: auto)")
     add("--target", type=common.index_or_name, help="a class index, top2, least_likely or random (default: untargeted)")
     add("--transform", metavar="SPEC", help="file.py:function, a step without gradients before the model")
-    names = "blur, crop, rotation, flip, jpeg, bit-depth, smoothing, temporal-median, shuffle or file.py:function"
+    names = f"{', '.join(DEFENCES)} or file.py:function"
     add("--defence", nargs="+", metavar=("NAME", "OPTION=X"), help=f"{names}; such as: jpeg quality=50")
     add("--non-adaptive", dest="adaptive", action="store_false", help="attack blindly, without the defence")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from pyclever.cli.session import execute
-    from pyclever.defences.defended import Defended
     from pyclever.loaders.code import load_function
-    from pyclever.loaders.pairing import ModelAndData
-    from pyclever.runs.kinds.attack import Attacking
+    from pyclever.runs.kinds.building import DefenceSpec
 
     name, *words = arguments.defence or [None]
-    settings = dict(map(_option, words))
+    options = dict(map(_option, words))
 
-    def task(pair: ModelAndData, data: object, options: dict[str, Any], device: object) -> Attacking:
-        if name is None:
-            return Attacking(pair.model, options)
-        defence = load_function(name) if ":" in name else name
-        return Attacking(Defended(pair.model, defence, bounds=options["bounds"], **settings), options)
+    def setup(*_: object) -> tuple[DefenceSpec | None, dict[str, Any]]:
+        return None if name is None else DefenceSpec(load_function(name) if ":" in name else name, options), {}
 
-    execute(arguments, (*FLAGS, "attack", "transform", "target", "adaptive"), Attacking, task)
+    execute(arguments, "attack", (*FLAGS, "attack", "transform", "target", "adaptive"), setup)
 
 
 def _option(word: str) -> tuple[str, Any]:

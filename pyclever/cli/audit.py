@@ -15,6 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from pyclever.cli.session import execute
-    from pyclever.runs.kinds.audit import Auditing
 
-    execute(arguments, (*score.FLAGS, "steps", "queries"), Auditing)
+    execute(arguments, "audit", (*score.FLAGS, "steps", "queries"))

@@ -88,3 +88,9 @@ def add_placing(add: Callable[..., object]) -> None:
 
 def add_keeping(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--keep-adversarial", action="store_true", help="save the examples in the folder")
+
+
+def run_kind(name: str, arguments: argparse.Namespace) -> None:
+    from pyclever.cli.session import execute
+
+    execute(arguments, name, ())

@@ -7,6 +7,7 @@ from pyclever.cli.common import GateError, number
 from pyclever.evaluation.figures import interval
 from pyclever.runs.folder import Folder
 from pyclever.runs.kinds.base import Task
+from pyclever.runs.kinds.registry import KINDS
 from pyclever.runs.result import Run
 from pyclever.runs.summary import FEWEST_FOR_CHANCE, is_near_chance
 
@@ -38,7 +39,7 @@ def check_gates(run: Run, gates: dict[str, float], inputs: int) -> None:
     for name, least in gates.items():
         if not (value := run.statistics.get(name, math.nan)) >= least:
             raise GateError(f"{name} is {value:.6g}, and must be at least {least:.6g}")
-    if run.command in ("score", "audit") and (distances := [name for name in gates if name != "accuracy"]):
+    if distances := [name for name in gates if name in KINDS[run.command].DISTANCES]:
         _require_better_than_chance(run, distances[0])
         scores = [name for name in distances if name != "distance_median"]
         if scores and (capped := run.statistics.get("capped", 0)) > _MOST_CAPPED:

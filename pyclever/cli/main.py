@@ -6,13 +6,15 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
+from functools import partial
 from typing import Any, NoReturn
 
 import pyclever
-from pyclever.cli import attack, audit, bench, demo, info, report, score, shield
+from pyclever.cli import attack, audit, bench, common, demo, info, report, score, shield
 from pyclever.cli.common import GateError
 from pyclever.cli.streams import Stream
 from pyclever.errors import CleverWarning, explained, printable
+from pyclever.runs.kinds.registry import KINDS
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,14 +26,16 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="pyclever", description="Measure how robust a PyTorch classifier is.")
     parser.add_argument("--version", action="version", version=f"pyclever {pyclever.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (demo, score, audit, attack, shield, bench, report, info):
-        sub = commands.add_parser(
-            command.__name__.rpartition(".")[2], help=command.__doc__, description=command.__doc__
-        )
+    own = {one.__name__.rpartition(".")[2]: one for one in (demo, score, audit, attack, shield, bench, report, info)}
+    for name in {**own, **KINDS.homes}:
+        # A kind of run that has no flags of its own gets those that all kinds share.
+        command: Any = own.get(name, common)
+        words = command.__doc__ if name in own else f"Measure a data set into a folder, as a run of the kind {name}."
+        sub = commands.add_parser(name, help=words, description=words)
         command.add_arguments(sub)
         sub.add_argument("--json", action="store_true", help="print the result as JSON, and nothing else")
         sub.add_argument("--traceback", action="store_true", help="show where an error came from")
-        sub.set_defaults(run=command.run)
+        sub.set_defaults(run=command.run if name in own else partial(common.run_kind, name))
     return parser
 
 

@@ -41,6 +41,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from pyclever.cli.session import execute
-    from pyclever.runs.kinds.score import Scoring
 
-    execute(arguments, FLAGS, Scoring)
+    execute(arguments, "score", FLAGS)

@@ -20,34 +20,29 @@ from pyclever.runs.api import checked_plan
 from pyclever.runs.files import to_json
 from pyclever.runs.folder import RESULTS, Folder
 from pyclever.runs.kinds.base import Task
+from pyclever.runs.kinds.building import DefenceSpec, build_task, kind_named
 from pyclever.runs.ranks import device_of
 from pyclever.runs.result import Run
 from pyclever.runs.runner import run_into
 from pyclever.threat.flows import parse_threat
 
-MakeTask = Callable[[ModelAndData, DataSpec, dict[str, Any], torch.device], Task]
+# From the loaded model and data to a defence, or None, and further arguments for the kind's constructor.
+Setup = Callable[[ModelAndData, DataSpec, torch.device], tuple[DefenceSpec | None, dict[str, Any]]]
 
 
-def execute(
-    arguments: argparse.Namespace, flags: Sequence[str], kind: type[Task], make: MakeTask | None = None
-) -> None:
+def execute(arguments: argparse.Namespace, name: str, flags: Sequence[str], setup: Setup | None = None) -> None:
+    kind = kind_named(name)
     gates = parse_gates(arguments, kind)
     with redirect_stdout(sys.stderr) if arguments.json else nullcontext():  # A user's model may print.
-        leads = _measure(arguments, flags, kind, make)
+        leads = _measure(arguments, flags, kind, setup)
     if leads:
         _report(Run.open(arguments.out), gates, as_json=arguments.json)
 
 
-def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Task], make: MakeTask | None) -> bool:
+def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Task], setup: Setup | None) -> bool:
     bounds, device = _bounds(arguments.bounds), device_of(arguments.device)
-    flags_of_the_plan = (
-        arguments.limit,
-        arguments.sample,
-        arguments.shard,
-        arguments.overwrite,
-        getattr(arguments, "keep_adversarial", False),
-    )
-    plan = checked_plan(kind, *flags_of_the_plan, not arguments.quiet, device=device)
+    keep, subset = getattr(arguments, "keep_adversarial", False), (arguments.limit, arguments.sample, arguments.shard)
+    plan = checked_plan(kind, *subset, arguments.overwrite, keep, not arguments.quiet, device=device)
     Folder(arguments.out)  # Refuses a file before a model is loaded.
     video_options = {name: value for name in VIDEO_OPTIONS if (value := getattr(arguments, name)) is not None}
     data = DataSpec(
@@ -71,8 +66,8 @@ def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Tas
         options["attack"] = [
             _own_attack(name, options, alone=alone) if ":" in name else name for name in options["attack"]
         ]
-    options = kind.for_inputs(options, pair.inputs)
-    task = make(pair, data, options, device) if make else kind(pair.model, options)
+    defence, extras = setup(pair, data, device) if setup else (None, {})
+    task = build_task(kind.NAME, pair.model, pair.inputs, options, defence, **extras)
     sources = {**pair.sources, **({"aligner": arguments.aligner} if "aligner" in arguments else {})}
     return run_into(arguments.out, task, pair.inputs, replace(plan, sources=sources))
 

@@ -46,13 +46,13 @@ def run(arguments: argparse.Namespace) -> None:
     from pyclever.cli.session import execute
     from pyclever.defences.shield.multi import MultiShield
     from pyclever.loaders.pairing import DataSpec, ModelAndData, load_aligner
-    from pyclever.runs.kinds.shield import Shielding
+    from pyclever.runs.kinds.building import DefenceSpec
 
-    def task(pair: ModelAndData, data: DataSpec, options: dict[str, Any], device: torch.device) -> Shielding:
+    def setup(pair: ModelAndData, data: DataSpec, device: torch.device) -> tuple[DefenceSpec, dict[str, Any]]:
         fitting = DataSpec(arguments.baselines, as_stored=data.as_stored, size=data.size)
         training = fitting.read(pair.loaded) if arguments.baselines else None
         aligner = load_aligner(arguments.aligner, pair, data, device, arguments.template)
-        shield = MultiShield(pair.model, aligner, threshold=arguments.threshold)
-        return Shielding(shield, options, training, arguments.rejection_rate)
+        shield = DefenceSpec(MultiShield, {"aligner": aligner, "threshold": arguments.threshold})
+        return shield, {"training": training, "rejection_rate": arguments.rejection_rate}
 
-    execute(arguments, (*attack.FLAGS, "adaptive"), Shielding, task)
+    execute(arguments, "shield", (*attack.FLAGS, "adaptive"), setup)

@@ -1,12 +1,15 @@
 """Defences that throw digits away. They take values in [0, 1], and have no gradients."""
 
 import io
+from functools import partial
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
+from pyclever.arguments import whole_number
+from pyclever.defences.record import DefenceRecord
 from pyclever.layouts import CHANNELS, as_frames, from_frames
 
 
@@ -25,3 +28,22 @@ def jpeg(x: Tensor, layout: str | None, quality: int) -> Tensor:
         Image.fromarray(frame[..., 0] if frame.shape[2] == 1 else frame).save(file, "JPEG", quality=quality)
         frame[...] = np.atleast_3d(np.asarray(Image.open(file, formats=["JPEG"])))
     return from_frames(torch.from_numpy(pixels).to(x).permute(0, 3, 1, 2).reshape(frames.shape) / 255, x, layout)
+
+
+JPEG = DefenceRecord(
+    apply=jpeg,
+    summary="Pillow's codec.",
+    options={"quality": (75, partial(whole_number, least=1, most=100))},
+    random=False,
+    has_gradients=False,
+    needs_bounds=True,
+    needs_layout=True,
+)
+BIT_DEPTH = DefenceRecord(
+    apply=bit_depth,
+    summary="Rounds.",
+    options={"bits": (3, partial(whole_number, least=1, most=16))},
+    random=False,
+    has_gradients=False,
+    needs_bounds=True,
+)

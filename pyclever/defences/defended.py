@@ -5,38 +5,26 @@ from inspect import isroutine
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import one_hot
 
 from pyclever.adapter.model import Model
 from pyclever.adapter.output_probe import class_scores
+from pyclever.adapter.structure import Defence, Structure, structure_of
 from pyclever.adapter.video import VideoModel
 from pyclever.arguments import finite_number, with_options
-from pyclever.defences.catalogue import BuiltInDefence
-from pyclever.defences.shield.base import Shield
+from pyclever.defences.record import BuiltInDefence, checked_defence
 from pyclever.defences.user import UserDefence
 from pyclever.layouts import agreed_layout
 
 
-class Defended(nn.Module):
+class Defended(Defence):
     """A model behind a step that changes its input. evaluate() attacks it adaptively, or blindly if told so.
 
     Args:
         model: An nn.Module or a function from a batch to logits. It may be a Defended itself.
-        defence: A name from this table, or a function from a batch to a batch. A function without useful gradients is
-            passed by BPDA, and a random one is averaged over.
-
-            ================= ========================= =======================================================
-            "blur"            sigma=1.0                 Gaussian, in pixels
-            "crop"            scale=0.8                 a random window, from this share of each side, enlarged
-            "rotation"        degrees=15                by a random angle up to this
-            "flip"            probability=0.5           left to right
-            "jpeg"            quality=75
-            "bit-depth"       bits=3
-            "smoothing"       sigma=0.25, votes=101     Gaussian noise, and the commonest class
-            "temporal-median" window=3                  over frames
-            "shuffle"         window=4                  frames, within runs of this length
-            ================= ========================= =======================================================
+        defence: A name from docs/defences.md, such as "jpeg", "blur" or "smoothing", or a function from a batch to a
+            batch. A function without useful gradients is passed by BPDA, and a random one is averaged over.
         bounds: The range of the inputs, as two numbers. "jpeg" and "bit-depth" need it.
         layout: "CTHW" or "TCHW", for videos whose shape does not tell.
         **options: Those of the defence, or keyword arguments for the function.
@@ -56,7 +44,7 @@ class Defended(nn.Module):
         **options: Any,
     ) -> None:
         super().__init__()
-        if isinstance(model, Shield):
+        if structure_of(model).rejection:
             raise TypeError("Defended would lose a shield's rejections: pass the step to evaluate() as transform=")
         if not callable(model) or isinstance(model, type):
             raise TypeError(f"model must be an nn.Module or a function from a batch to logits, got {model!r:.80}")
@@ -66,12 +54,12 @@ class Defended(nn.Module):
             raise ValueError(f"bounds must be two numbers, the lower first, got {bounds!r}")
         self.model = model
         video = self._bare if isinstance(self._bare, VideoModel) else None
-        self._layout = agreed_layout(layout, known_layout(model))
+        self._layout = agreed_layout(layout, structure_of(model).layout)
         self._step: BuiltInDefence | UserDefence = (
             UserDefence(defence, options)
             if callable(defence)
             else BuiltInDefence(
-                defence, BuiltInDefence.checked(defence, options), bounds, self._layout, video.clips if video else 1
+                defence, checked_defence(defence, options), bounds, self._layout, video.clips if video else 1
             )
         )
 
@@ -87,6 +75,10 @@ class Defended(nn.Module):
     def extra_repr(self) -> str:
         return self._describe()
 
+    def _structure(self) -> Structure:
+        text = self._describe()
+        return Structure(self._bare, self._before, layout=self._layout, description=text, settings={"defence": text})
+
     @property
     def _bare(self) -> Callable[[Tensor], Any]:
         return self.model._bare if isinstance(self.model, Defended) else self.model
@@ -99,9 +91,11 @@ class Defended(nn.Module):
         for step in self._steps():
             if isinstance(step, BuiltInDefence):
                 step = replace(step, layout=step.layout or layout or self._layout)
-                if noisy and step.codes and step.bounds:  # Noise leaves the bounds, and a codec cannot follow it.
+                if (
+                    noisy and step.record.needs_bounds and step.bounds
+                ):  # Noise leaves the bounds, and a codec cannot follow it.
                     x = x.clamp(*step.bounds)
-                noisy |= step.name == "smoothing"
+                noisy |= step.record.leaves_bounds
             x = step(x)
         return x
 
@@ -131,7 +125,3 @@ class Defended(nn.Module):
             votes=self._votes() or model.votes,
             draws_by_row=random and not model.random and all(isinstance(one, BuiltInDefence) for one in self._steps()),
         )
-
-
-def known_layout(model: object) -> str | None:
-    return model._layout if isinstance(model, Defended) else "CTHW" if isinstance(model, VideoModel) else None

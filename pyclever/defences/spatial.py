@@ -1,11 +1,14 @@
 """Defences over the last two axes of a batch. A video's frames share one random draw, which keeps its motion."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, conv2d, grid_sample, pad
 
+from pyclever.arguments import positive_number
+from pyclever.defences.record import DefenceRecord
 from pyclever.layouts import require_sides_last
 
 
@@ -45,3 +48,33 @@ def _warped(x: Tensor, entries: list[Tensor]) -> Tensor:
     planes = _planes(x)
     grid = affine_grid(torch.stack(entries, dim=1).view(-1, 2, 3), list(planes.shape), align_corners=False)
     return grid_sample(planes, grid, padding_mode="border", align_corners=False).reshape(x.shape)
+
+
+BLUR = DefenceRecord(
+    apply=blur,
+    summary="Gaussian, in pixels.",
+    options={"sigma": (1.0, positive_number)},
+    random=False,
+    has_gradients=True,
+)
+CROP = DefenceRecord(
+    apply=crop,
+    summary="Enlarges a random window, whose sides are at least that share.",
+    options={"scale": (0.8, partial(positive_number, most=1))},
+    random=True,
+    has_gradients=True,
+)
+ROTATION = DefenceRecord(
+    apply=rotation,
+    summary="By a random angle up to that.",
+    options={"degrees": (15.0, partial(positive_number, most=180))},
+    random=True,
+    has_gradients=True,
+)
+FLIP = DefenceRecord(
+    apply=flip,
+    summary="Left to right.",
+    options={"probability": (0.5, partial(positive_number, most=1))},
+    random=lambda options: options["probability"] < 1,
+    has_gradients=True,
+)

@@ -1,7 +1,13 @@
 """Defences along time, on clips (clips, frames, channels, height, width)."""
 
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor
+
+from pyclever.arguments import whole_number
+from pyclever.defences.record import DefenceRecord
 
 
 def median(clips: Tensor, window: int) -> Tensor:
@@ -16,3 +22,27 @@ def shuffle(clips: Tensor, window: int) -> Tensor:
     runs = torch.arange(clips.shape[1], device=clips.device) // window
     order = (runs + torch.rand(clips.shape[:2], device=clips.device) / 2).argsort(1)
     return clips[torch.arange(len(clips), device=clips.device)[:, None], order]
+
+
+def _odd(name: str, value: Any) -> int:
+    if whole_number(name, value, least=3) % 2 == 0:
+        raise ValueError(f"{name} must be odd, got {value}")
+    return value
+
+
+MEDIAN = DefenceRecord(
+    apply=median,
+    summary="Each pixel's median over neighbouring frames.",
+    options={"window": (3, _odd)},
+    random=False,
+    has_gradients=True,
+    needs_video=True,
+)
+SHUFFLE = DefenceRecord(
+    apply=shuffle,
+    summary="A random order within runs of so many frames.",
+    options={"window": (4, partial(whole_number, least=2))},
+    random=True,
+    has_gradients=True,
+    needs_video=True,
+)

@@ -1,6 +1,6 @@
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,23 +9,21 @@ import numpy as np
 from torch import Tensor
 
 from pyclever.adapter.inputs import as_batch, as_labels
-from pyclever.adapter.model import Model
-from pyclever.adapter.modules import in_eval_mode
-from pyclever.adapter.outputs import Output, require_plain_output
-from pyclever.adapter.random_state import random_state_kept
-from pyclever.adapter.session import PRECISIONS, adapted
+from pyclever.adapter.outputs import Output
+from pyclever.adapter.session import PRECISIONS
+from pyclever.adapter.structure import structure_of
 from pyclever.arguments import count, flag, non_negative, one_of, whole_number
 from pyclever.attacks.api import Attack
-from pyclever.attacks.catalogue import WITHOUT_GRADIENTS, Budget
-from pyclever.defences.defended import Defended, known_layout
-from pyclever.defences.shield.base import Shield
-from pyclever.errors import NoGradientError, name_of, warn
+from pyclever.attacks.record import Budget
+from pyclever.errors import name_of, warn
+from pyclever.evaluation.adapting import Adapter
 from pyclever.evaluation.loop import run_stages, warn_of
-from pyclever.evaluation.plans import needs_gradients, parse_attacks, repeated_non_adaptively, spelt_out
+from pyclever.evaluation.outcomes import Outcomes
+from pyclever.evaluation.plans import parse_attacks, spelt_out
 from pyclever.evaluation.preparing import prepared
 from pyclever.evaluation.result import Evaluation
-from pyclever.evaluation.shielded import Shielded
-from pyclever.evaluation.stages import AttackOptions, InputBlock, Stage, behind_defence, direct
+from pyclever.evaluation.stages import AttackOptions
+from pyclever.evaluation.subjects import Subject, adapted_surrogate, open_subject
 from pyclever.layouts import agreed_layout, layout_of
 from pyclever.progress import reporting
 from pyclever.threat.bounds import Bounds
@@ -70,10 +68,9 @@ def evaluate(
         y: The true classes, N integers.
         eps: The largest distance of an example, such as 0.1 or "8/255". Several give a curve.
         attack: "auto" is APGD-CE, targeted APGD, the minimum-norm attack and Square, in the manner of AutoAttack
-            (arXiv 2003.01690). The single attacks are "fgsm", "pgd", "momentum-pgd", "apgd-ce", "apgd-dlr", "apgd-t",
-            "fmn", "square", "nes", "ssim", "stadv", "noise", and for videos "flicker" and "sparse-frames". An Attack
-            sets their options, and also makes "universal" and "transfer". A function (model, x, y, eps) that returns
-            examples shaped like x is an attack too; with a target, its y holds the targets. A list runs several.
+            (arXiv 2003.01690). Single attacks, such as "pgd", "apgd-t" and "square", are listed in docs/attacks.md.
+            An Attack sets their options. A function (model, x, y, eps) that returns examples shaped like x is an
+            attack too; with a target, its y holds the targets. A list runs several.
         norm: 1, 2 or inf; also "l1", "l2", "inf", "Linf". "flow" moves pixels, by at most eps along each axis.
         target: None for any wrong class; a class; a class for each input; "top2", "least_likely" or "random".
         seed: From 0 to 2**64 - 1. An input's random draws depend on the seed and its own values alone.
@@ -109,7 +106,7 @@ def evaluate(
     options = AttackOptions(
         attacks=attacks,
         norm=norm,
-        eps=_budgets(eps, x.shape),
+        eps=_curve(eps, x.shape),
         target=parse_target(target, len(x)),
         bounds=box,
         seed=whole_number("seed", seed, least=0, most=2**64 - 1),
@@ -120,98 +117,42 @@ def evaluate(
         eight_bit=flag("eight_bit", eight_bit),
     )
     one_of("precision", precision, PRECISIONS)
-    reading = Output.parse(output, output_kind)
-    if isinstance(model, Shield):
-        require_plain_output(reading)
     if options.eight_bit and not all(side.isfinite().all() for side in box.sides):
         raise ValueError("eight_bit needs finite bounds, between which it puts 256 levels")
-    defended = model if isinstance(model, Defended) else None
-    layout = layout_of(x.shape[1:], agreed_layout(layout, known_layout(model)))
-    # A model without a defence has nothing to hide from the attack.
-    adaptive = flag("adaptive", adaptive) or (transform is None and not isinstance(model, Shield | Defended))
-
-    @contextmanager
-    def adapt(
-        function: Any, *, gradients: bool = True, transform: Any = transform, output: Output = reading
-    ) -> Iterator[Model]:
-        how: dict[str, Any] = {"transform": transform, "gradients": gradients, "output": output}
-        with ExitStack() as session:
-            try:
-                one = session.enter_context(adapted(function, x, box.sides, precision, options.seed, **how))
-            except NoGradientError as error:
-                raise NoGradientError(f"{error} These attacks need none: {', '.join(WITHOUT_GRADIENTS)}.") from error
-            yield replace(one, layout=layout)
-
-    def guarded(one: Model) -> Model:
-        return one if defended is None else defended._before(one, x)
-
+    layout = layout_of(x.shape[1:], agreed_layout(layout, structure_of(model).layout))
     with ExitStack() as stack:
-        if isinstance(model, Shield):
-            shielded = Shielded.open(model, adapt, stack, gradients=needs_gradients(attacks), adaptive=adaptive)
-            net, attacked, stages = shielded.whole, shielded.classifier, shielded.stages
-            warn_of(replace(net, probabilities=attacked.probabilities, doubts=attacked.doubts), options)
-        else:
-            if defended is not None:
-                stack.enter_context(in_eval_mode(defended))
-            inner = model if defended is None else defended._bare
-            plain = stack.enter_context(adapt(inner, gradients=needs_gradients(attacks)))
-            warn_of(plain, options)
-            net, bare = guarded(plain), plain
-            if transform is not None:
-                bare = stack.enter_context(adapt(inner, gradients=needs_gradients(attacks), transform=None))
-            attacked = net if adaptive else bare
-            stages = partial(_stages, net, bare, adaptive, spelt_out(attacks, norm, bare))
+        adapter = Adapter(stack, x, options, precision, layout, transform, Output.parse(output, output_kind))
+        subject = open_subject(model, adapter, adaptive=flag("adaptive", adaptive))
+        warn_of(subject.undeclared, options)
+        surrogates, planned = partial(adapted_surrogate, subject, adapter), spelt_out(attacks, norm, subject.attacked)
+        options = replace(options, attacks=[prepared(one, subject.attacked, x, options, surrogates) for one in planned])
+        outcomes = run_stages(subject, x, labels, options, stack.enter_context(reporting(progress, len(x))))
+    return _result(outcomes, subject, options, precision)
 
-        def stand_in(surrogate: Any) -> Model:
-            try:
-                found = stack.enter_context(
-                    adapt(surrogate, transform=transform if adaptive else None, output=Output())
-                )
-            except Exception as error:
-                error.add_note("This is the surrogate, which must take the inputs of the model that is attacked.")
-                raise
-            for doubt in found.doubts:
-                warn(f"Of the surrogate: {doubt}")
-            return guarded(found) if adaptive else found
 
-        if net.random:  # A defence's draws are seeded too.
-            stack.enter_context(random_state_kept(net.device))
-        ready = [prepared(one, attacked, x, options, stand_in) for one in spelt_out(attacks, norm, attacked)]
-        options, advance = replace(options, attacks=ready), stack.enter_context(reporting(progress, len(x)))
-        outcomes = run_stages(net if isinstance(model, Shield) else attacked, stages, x, labels, options, advance)
+def _result(outcomes: dict[str, Outcomes], subject: Subject, options: AttackOptions, precision: str) -> Evaluation:
     settings = {
-        "norm": norm,
+        "norm": options.norm,
         "eps": options.eps,
         "attack": [name_of(one) for one in options.attacks],
         "target": options.target,
-        "bounds": box.describe(),
+        "bounds": options.bounds.describe(),
         "seed": options.seed,
         **vars(options.budget),
-        "eot": options.eot if net.random else None,
-        **({"threshold": model.threshold} if isinstance(model, Shield) else {}),
-        "defence": None if defended is None else defended._describe(),
+        "eot": options.eot if subject.judge.random else None,
+        **subject.description,
         "eight_bit": options.eight_bit,
-        **net.describe(precision),
+        **subject.judge.describe(precision),
     }
     _, asked = outcomes.popitem()
     asked.warn_of_doubts()
     parts = {name: part.result({**settings, "adaptive": name != "non-adaptive"}, {}) for name, part in outcomes.items()}
     fitted = (one.options.get("perturbation") for one in options.attacks if isinstance(one, Attack))
-    return asked.result(
-        {**settings, "adaptive": adaptive}, parts, next((one for one in fitted if one is not None), None)
-    )
+    perturbation = next((one for one in fitted if one is not None), None)
+    return asked.result({**settings, "adaptive": subject.adaptive}, parts, perturbation)
 
 
-def _stages(
-    defended: Model, bare: Model, adaptive: bool, unaware: Sequence[Any], block: InputBlock
-) -> dict[str, Stage]:
-    if defended is bare:
-        return {"classifier": direct(block, block.criterion(block.victim(bare)))}
-    non_adaptive = repeated_non_adaptively(unaware) if adaptive else block.options.attacks
-    return {"defended": behind_defence(block, defended, bare, non_adaptive, adaptive=adaptive)}
-
-
-def _budgets(eps: Any, shape: Sequence[int]) -> list[float]:
+def _curve(eps: Any, shape: Sequence[int]) -> list[float]:
     """The points of the curve, for a batch of this shape."""
     is_array = isinstance(eps, Tensor | np.ndarray) and eps.ndim > 0
     one_each = "One eps serves every input and every feature. To give features different budgets, rescale them."

@@ -10,23 +10,24 @@ from pyclever.adapter.session import warn_if_widened, warn_of_the_output
 from pyclever.attacks.blocks import blocks
 from pyclever.errors import warn
 from pyclever.evaluation.outcomes import Outcomes
-from pyclever.evaluation.stages import AttackOptions, InputBlock, Stage
+from pyclever.evaluation.stages import AttackOptions, InputBlock
+from pyclever.evaluation.subjects import Subject
 from pyclever.threat.balls import require_representable
 
 
 def run_stages(
-    model: Model,
-    stages_of: Callable[[InputBlock], dict[str, Stage]],
+    subject: Subject,
     x: Tensor,
     labels: Tensor,
     options: AttackOptions,
     advance: Callable[[float], object],
 ) -> dict[str, Outcomes]:
     outcomes: dict[str, Outcomes] = {}
+    model = subject.batched_as
     for rows in blocks(model, x, options.seed):
         balls = options.threat_around(model, x[rows])
         target = options.target[rows] if isinstance(options.target, list) else options.target
-        stages = stages_of(InputBlock(balls, labels[rows].to(model.device), target, options))
+        stages = subject.stages(InputBlock(balls, labels[rows].to(model.device), target, options))
         outcomes = outcomes or {
             name: Outcomes(labels, options.eps, model, keep=options.keep_adversarial) for name in stages
         }

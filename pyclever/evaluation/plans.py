@@ -11,18 +11,16 @@ from torch import Tensor, nn
 
 from pyclever.adapter.model import Model
 from pyclever.adapter.random_state import seeded
-from pyclever.attacks.api import Attack
-from pyclever.attacks.catalogue import WITHOUT_GRADIENTS, Budget, Round, automatic, rounds
+from pyclever.attacks.api import AUTO, Attack, automatic, require_norm
 from pyclever.attacks.criterion import Criterion
 from pyclever.attacks.generators import InputGenerators
+from pyclever.attacks.record import AttackRecord, Budget, Round
+from pyclever.attacks.registry import ATTACKS
 from pyclever.errors import name_of
 from pyclever.evaluation.tracker import Attempt
 from pyclever.threat.balls import Balls
-from pyclever.threat.flows import FLOW
 
 Planned = Attack | Callable[..., Any]
-# Those that an adaptive attacker also tries without the defence. The others have a budget, or nothing to repeat.
-_NOT_REPEATED = (*WITHOUT_GRADIENTS, "universal")
 
 
 def parse_attacks(attack: Any, norm: float | str) -> list[Planned]:
@@ -31,27 +29,33 @@ def parse_attacks(attack: Any, norm: float | str) -> list[Planned]:
     if not attacks:
         raise ValueError("attack is an empty list, and no attack would pass for robustness")
     for one in attacks:
-        name = one.name if isinstance(one, Attack) else None
-        if name == "square" and norm == 1:
-            raise ValueError('the Square attack is for L2 and Linf. In L1, use "auto", "fmn" or an APGD attack.')
-        if name == "stadv" and norm != FLOW:
-            raise ValueError('the attack stadv has a threat model of its own: pass norm="flow", with eps in pixels')
-        if norm == FLOW and name not in ("auto", "stadv", "noise"):
-            raise ValueError(f'with norm="flow" the attack must be "stadv" or "noise", got {name_of(one)}')
+        require_norm(one.name if isinstance(one, Attack) else one, norm)
     return attacks
 
 
+def record_of(attack: Planned) -> AttackRecord | None:
+    """None for "auto" and for the user's function."""
+    return ATTACKS.get(attack.name) if isinstance(attack, Attack) else None
+
+
 def needs_gradients(attacks: Sequence[Planned]) -> bool:
-    return any(isinstance(one, Attack) and one.name not in WITHOUT_GRADIENTS for one in attacks)
+    built_in = (record_of(one) for one in attacks if isinstance(one, Attack))
+    return any(record is None or record.needs_gradients for record in built_in)
 
 
 def repeated_non_adaptively(attacks: Sequence[Planned]) -> list[Planned]:
-    return [one for one in attacks if not (isinstance(one, Attack) and one.name in _NOT_REPEATED)]
+    """Those that an adaptive attacker also tries without the defence.
+
+    An attack without gradients gains nothing from that, and one that was prepared has nothing to repeat.
+    """
+    return [
+        one for one in attacks if not (record := record_of(one)) or (record.needs_gradients and not record.needs_one_of)
+    ]
 
 
 def spelt_out(attacks: Sequence[Planned], norm: float | str, model: Model) -> list[Planned]:
     auto = [Attack(name) for name in automatic(norm, random=model.random)]
-    return [part for one in attacks for part in (auto if isinstance(one, Attack) and one.name == "auto" else [one])]
+    return [part for one in attacks for part in (auto if isinstance(one, Attack) and one.name == AUTO else [one])]
 
 
 def attempts(
@@ -62,7 +66,9 @@ def attempts(
 
     for attack in attacks:
         if isinstance(attack, Attack):
-            tries = rounds(attack.name, attack.options, criterion.logits.shape[1], budget, targeted=criterion.targeted)
+            tries = ATTACKS[attack.name].rounds(
+                attack.options, criterion.logits.shape[1], budget, targeted=criterion.targeted
+            )
             for number, one in enumerate(tries):
                 yield attack.name, partial(built_in, one, f"{attack.name} {number}")
         else:

@@ -9,7 +9,7 @@ from torch import Tensor
 from pyclever.adapter.model import Model
 from pyclever.adapter.random_state import seed_generators
 from pyclever.attacks.api import Attack
-from pyclever.attacks.catalogue import FOR_VIDEOS
+from pyclever.attacks.registry import ATTACKS
 from pyclever.attacks.universal import universal
 from pyclever.evaluation.plans import Planned
 from pyclever.evaluation.stages import AttackOptions, InputBlock
@@ -22,11 +22,11 @@ def prepared(
     """`model` is what the attacker knows, and `adapt` puts another in its place, behind the same defence."""
     if not isinstance(attack, Attack):
         return attack
-    if attack.name in FOR_VIDEOS:
+    if ATTACKS[attack.name].needs_video:
         time_axis(model.shape, model.layout, f"the attack {attack.name}")
-    if attack.name == "transfer":
+    if "surrogate" in attack.options:
         return attack._with(surrogate=adapt(attack.options["surrogate"]))
-    if attack.name != "universal":
+    if "perturbation" not in attack.options:
         return attack
     attack._require_unseen(x)
     given = attack.options["perturbation"]

@@ -1,8 +1,7 @@
 """The stages for a classifier that abstains."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from pyclever.adapter.model import Model
+from pyclever.adapter.outputs import require_plain_output
+from pyclever.adapter.structure import structure_of
 from pyclever.attacks.apgd import apgd
 from pyclever.attacks.criterion import Criterion
 from pyclever.attacks.generators import InputGenerators
@@ -18,7 +19,8 @@ from pyclever.attacks.pgd import cosine_schedule, pgd, random_start
 from pyclever.attacks.stadv import stadv
 from pyclever.attacks.victim import NO_CLASS, top_class
 from pyclever.defences.shield.base import ABSTAIN, Shield
-from pyclever.defences.shield.multi import MultiShield
+from pyclever.evaluation.adapting import Adapter
+from pyclever.evaluation.plans import needs_gradients
 from pyclever.evaluation.stages import InputBlock, Stage, direct, non_adaptive
 from pyclever.evaluation.tracker import Tracker
 from pyclever.threat.balls import Balls
@@ -52,44 +54,35 @@ def _decide(outputs: Tensor) -> Tensor:
     return classes.masked_fill(verdict == 1, ABSTAIN).masked_fill(verdict.isnan(), NO_CLASS)
 
 
-@dataclass(frozen=True)
 class Shielded:
-    shield: Shield
-    whole: Model
-    classifier: Model
-    detector: Model | None  # The second output, which only an adaptive attack sees.
-
-    @classmethod
-    def open(
-        cls,
-        shield: Shield,
-        adapt: Callable[..., AbstractContextManager[Model]],
-        stack: ExitStack,
-        *,
-        gradients: bool,
-        adaptive: bool,
-    ) -> "Shielded":
-        whole = stack.enter_context(adapt(_View(shield, _whole), gradients=False))
-        classifier = stack.enter_context(
-            adapt(shield.classifier, gradients=gradients or adaptive, **({} if adaptive else {"transform": None}))
-        )
-        second = shield.aligner if isinstance(shield, MultiShield) else _View(shield, lambda one, x: one._outputs(x)[1])
-        try:
-            detector = replace(stack.enter_context(adapt(second)), probabilities=False) if adaptive else None
+    def __init__(self, shield: Any, adapter: Adapter, *, adaptive: bool) -> None:
+        require_plain_output(adapter.output)
+        structure = structure_of(shield)
+        assert structure.rejection is not None
+        self.shield, self._aligner = shield, structure.rejection.aligner
+        self.adaptive, self.description = adaptive, structure.settings
+        self.judge = self.batched_as = replace(adapter(_View(shield, _whole), gradients=False), probabilities=False)
+        gradients = adaptive or needs_gradients(adapter.options.attacks)
+        self.attacked = adapter(structure.classifier, gradients=gradients, transformed=adaptive)
+        self.undeclared = replace(self.judge, probabilities=self.attacked.probabilities, doubts=self.attacked.doubts)
+        second = _View(shield, lambda one, x: one._outputs(x)[1]) if self._aligner is None else self._aligner
+        try:  # Only an adaptive attack sees the second output.
+            self.detector = replace(adapter(second), probabilities=False) if adaptive else None
         except ValueError as error:
             raise ValueError(f"the adaptive attack cannot use the shield's detector: {error}") from error
-        return cls(shield, replace(whole, probabilities=False), classifier, detector)
+
+    def defend(self, surrogate: Model) -> Model:
+        return surrogate
 
     def stages(self, block: InputBlock) -> dict[str, Stage]:
-        """In the order in which they run. The last is the one that was asked for."""
-        judge = partial(block.victim(self.whole).classes, decide=_decide)
-        criterion = block.criterion(block.victim(self.classifier))
+        judge = partial(block.victim(self.judge).classes, decide=_decide)
+        criterion = block.criterion(block.victim(self.attacked))
         stages = {"classifier": direct(block, criterion)}
         stages["non-adaptive"] = source = non_adaptive(block, criterion, stages["classifier"], judge)
         if self.detector is None:
             return stages
         second = block.criterion(block.victim(self.detector), criterion.target_classes)
-        if not isinstance(self.shield, MultiShield):
+        if self._aligner is None:
             criterion = second  # Its own scores choose the class.
         elif not isinstance(block.balls, Flows):
             stages["aligner"] = _alone(block, replace(second, victim=block.victim(self.detector)))

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from pyclever.adapter.model import Model
-from pyclever.attacks.catalogue import Budget
 from pyclever.attacks.criterion import Criterion, pick
+from pyclever.attacks.record import Budget
 from pyclever.attacks.victim import Victim
 from pyclever.evaluation.plans import Planned, attempts
 from pyclever.evaluation.tracker import Attempt, Tracker

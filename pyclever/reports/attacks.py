@@ -23,12 +23,12 @@ BLIND = "A non-adaptive attack knows nothing of the defence, and flatters it."
 def attack_entry(record: Record, scores: Sequence[Record]) -> Entry:
     """With the median of a finished run that scored the same model."""
     adaptive, state = is_adaptive(record), "" if record.run.complete else "unfinished"
-    name = record.name + (f" + {MAIN}" if record.run.command == "shield" and "Shield" not in record.name else "")
+    name = record.name + (f" + {MAIN}" if record.section == "shield" and "Shield" not in record.name else "")
     name += f" + {defence}" if (defence := record.run.settings.get("defence")) else ""
     name += "" if adaptive else ", attacked non-adaptively"
     if not record.rows:
         return Entry(name, math.nan, math.nan, math.nan, state=state or "no results")
-    outcomes = _trials(record)[MAIN if record.run.command == "shield" else "", adaptive]
+    outcomes = _trials(record)[MAIN if record.section == "shield" else "", adaptive]
     figures = curve_of(record.rows, outcomes, record.run.settings["eps"], adaptive)[-1]
     twins = [one for one in scores if one.run.complete and one.has_model_of(record)]
     clever = median_score(twins[0]).value if twins and not defence else math.nan
@@ -70,7 +70,7 @@ def is_adaptive(record: Record) -> bool:
 
 def _trials(record: Record) -> dict[tuple[str, bool], list[Row]]:
     """Each input's outcome, by defence and by whether the attack was adaptive."""
-    if record.run.command == "attack":
+    if record.section == "attack":
         return {("", is_adaptive(record)): [row["outcome"] for row in record.rows]}
     keys = [key.split("/") for key in record.rows[0]["outcomes"]]
     return {
@@ -81,7 +81,7 @@ def _trials(record: Record) -> dict[tuple[str, bool], list[Row]]:
 
 
 def _table(curves: Mapping[tuple[str, bool], Sequence[Figures]], record: Record) -> Table:
-    shield = record.run.command == "shield"
+    shield = record.section == "shield"
     rejects = shield or any(one.rejection_ratio > 0 for curve in curves.values() for one in curve)
     names = [*SHARES, *(["rejection_ratio", "correct_or_rejected"] if rejects else [])]
     names += ["target_hit_rate"] if record.run.settings["target"] is not None else []

@@ -11,6 +11,7 @@ from pyclever.reports.blocks import Settings
 from pyclever.runs.files import Row, number
 from pyclever.runs.fingerprint import alike
 from pyclever.runs.folder import ERROR, Folder
+from pyclever.runs.kinds.registry import KINDS
 from pyclever.runs.result import Run
 from pyclever.threat.flows import parse_threat
 from pyclever.threat.norms import norm_name
@@ -18,6 +19,7 @@ from pyclever.threat.norms import norm_name
 _ALWAYS = ("norm", "eps", "radius", "target", "bounds", "input_shape", "seed")
 _IF_SET = ("defence", "attack", "steps", "queries", "restarts", "eight_bit", "batches", "samples", "transform")
 _IF_UNUSUAL = {"adaptive": True, "order": 1, "anchor": True, "screen": True, "precision": "auto"}
+_FAMILIES = {"score": "scores", "audit": "scores", "attack": "attacks", "shield": "attacks"}
 _NONE = {"target": "untargeted", "bounds": "none"}
 
 
@@ -40,8 +42,13 @@ class Record:
         return cls(folder.resolve().name, run, manifest, measured, errors, failure)
 
     @property
-    def scores(self) -> bool:
-        return self.run.command in ("score", "audit")
+    def section(self) -> str:
+        return KINDS[self.run.command].SECTION
+
+    @property
+    def family(self) -> str:
+        """Runs of one family are compared with each other."""
+        return _FAMILIES.get(self.section, self.run.command)
 
     @cached_property
     def scored(self) -> list[Row]:
@@ -107,10 +114,10 @@ def shared_settings(records: Sequence[Record]) -> Settings:
 
 
 def named(records: Sequence[Record], given: Sequence[str | None]) -> list[Record]:
-    """Among the scores, and among the attacks: by model if that tells the runs apart, and otherwise by folder."""
+    """Within each family: by model if that tells the runs apart, and otherwise by folder."""
     names = list(given)
-    for scores in (True, False):
-        family = [i for i, one in enumerate(records) if one.scores == scores]
+    for kind in dict.fromkeys(one.family for one in records):
+        family = [i for i, one in enumerate(records) if one.family == kind]
         for call in (lambda one: one.model, lambda one: one.name, lambda one: str(one.run.folder)):
             found = [given[i] or call(records[i]) for i in family]
             if len(set(found)) == len(found):

@@ -46,7 +46,7 @@ def score_section(record: Record, alarms: Sequence[str]) -> Section:
             *_weakest(record, weakest),
             Chart("Fits and their maxima", charts.fits(weakest[:_FITS]), caption, settings),
         ]
-    if record.run.command == "audit":
+    if record.section == "audit":
         blocks += _audit(record)
     words = [
         f"The median score is {median.shown('.4g')}, over {len(rows):,} inputs that are not misclassified. {CAVEAT}"

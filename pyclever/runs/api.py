@@ -1,27 +1,22 @@
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from pyclever.adapter.outputs import Output
-from pyclever.arguments import flag, one_of, whole_number
-from pyclever.defences.defended import Defended
-from pyclever.defences.shield.base import Shield
+from pyclever.adapter.structure import structure_of
+from pyclever.arguments import flag, whole_number
 from pyclever.errors import name_of
 from pyclever.loaders.data.api import load_data
 from pyclever.loaders.loaded import LoadedModel
-from pyclever.runs.kinds.attack import Attacking
-from pyclever.runs.kinds.audit import Auditing
 from pyclever.runs.kinds.base import Task
-from pyclever.runs.kinds.score import Scoring
-from pyclever.runs.kinds.shield import Shielding
+from pyclever.runs.kinds.building import build_task, kind_named
 from pyclever.runs.plan import Plan
 from pyclever.runs.result import Run
 from pyclever.runs.runner import run_into
-
-_TASKS: dict[str, type[Task]] = {task.NAME: task for task in (Scoring, Auditing, Attacking, Shielding)}
 
 
 def run(
@@ -38,7 +33,7 @@ def run(
     progress: bool = False,
     **options: Any,
 ) -> Run:
-    """Measure a data set into a folder, as the commands do. The same call goes on where an earlier one stopped.
+    """Measure a data set into a folder, as the commands do. The same call resumes an interrupted run.
 
     Under torchrun, or in a process group, every rank must make the call, and the ranks share the inputs.
 
@@ -62,28 +57,22 @@ def run(
         ValueError: If the folder holds a run with other settings, weights or data. The message names the difference.
         FileExistsError: If another process is writing the same inputs there.
     """
-    kind = _TASKS[one_of("command", command, _TASKS)]
-    task = kind(model, options)
-    bare = model._bare if isinstance(model, Defended) else model.classifier if isinstance(model, Shield) else model
-    inputs = load_data(
-        data, LoadedModel(bare, output=Output.parse(task.settings["output"], task.settings["output_kind"]))
-    )
-    if inputs.video_model is not None:
-        if inputs.video_model is not bare and bare is not model:
-            raise TypeError("for these videos, put a pyclever.VideoModel behind the defence, in place of the network")
-        task = kind(inputs.video_model if bare is model else model, kind.for_inputs(options, inputs))
+    kind = kind_named(command)
+    kind.check_options(options)
+    plan = checked_plan(kind, limit, sample, shard, overwrite, keep_adversarial, progress)
+    bare = structure_of(model).classifier
+    output = Output.parse(options.get("output", "auto"), options.get("output_kind", "auto"))
+    inputs = load_data(data, LoadedModel(bare, output=output))
+    if inputs.video_model not in (None, bare) and bare is not model:
+        raise TypeError("for these videos, put a pyclever.VideoModel behind the defence, in place of the network")
+    measured = model if inputs.video_model is None or bare is not model else inputs.video_model
     sources = {"model": name_of(model), "data": inputs.description}
-    run_into(
-        Path(out),
-        task,
-        inputs,
-        checked_plan(task, limit, sample, shard, overwrite, keep_adversarial, progress, sources=sources),
-    )
+    run_into(Path(out), build_task(command, measured, inputs, options), inputs, replace(plan, sources=sources))
     return Run.open(out)
 
 
 def checked_plan(
-    task: Task | type[Task], limit: Any, sample: Any, shard: Any, overwrite: Any, keep: Any, progress: Any, **rest: Any
+    kind: type[Task], limit: Any, sample: Any, shard: Any, overwrite: Any, keep: Any, progress: Any, **rest: Any
 ) -> Plan:
     if limit is not None and sample is not None:
         raise ValueError("pass limit or sample, and not both")
@@ -92,8 +81,8 @@ def checked_plan(
     count = whole_number("the number of shards", shard[1], least=1)
     if flag("overwrite", overwrite) and count > 1:
         raise ValueError("one shard cannot overwrite a folder that the others share: remove it before they start")
-    if flag("keep_adversarial", keep) and task.NAME == "score":
-        raise ValueError("a score has no adversarial examples to keep: run an audit")
+    if flag("keep_adversarial", keep) and not kind.HAS_EXAMPLES:
+        raise ValueError(f"a {kind.NAME} has no adversarial examples to keep: run an audit")
     return Plan(
         limit=None if limit is None else whole_number("--limit", limit, least=1),
         sample=None if sample is None else whole_number("--sample", sample, least=1),

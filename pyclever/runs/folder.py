@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from pyclever.runs import schema
 from pyclever.runs.files import Row, number, to_json
+from pyclever.runs.kinds.registry import KINDS
 
 MANIFEST, JOURNALS, EXAMPLES = "run.json", "rows", "examples"
 RESULTS, SUMMARY, STATISTICS = "results.csv", "summary.txt", "summary.json"
@@ -18,18 +19,6 @@ UNIVERSAL = "universal.npy"
 SUMMARY_FILES = (STATISTICS, SUMMARY, CURVE, RISK, THUMBNAILS)  # They exist only while the run is complete.
 ERROR = "error"
 RETRIED = (ERROR, "attack_failed")  # The statuses of inputs that are measured again when a run goes on.
-NUMBERS = (
-    "score",
-    "low",
-    "high",
-    "margin",
-    "lipschitz",
-    "radius",
-    "refined",
-    "attack_distance",
-    "distance",
-    "rejection_score",
-)
 REWRITTEN = "run its command again, which writes it anew from the rows"
 _LOCKS = ".locks"
 
@@ -49,7 +38,13 @@ class Folder:
         if not path.exists():
             return None
         remedy = "restore it, choose another folder, or remove it and pass --overwrite to measure anew"
-        return schema.read_json(path, schema.manifest_shape, remedy, versioned=True)
+        manifest = schema.read_json(path, schema.manifest_shape, remedy, versioned=True)
+        if manifest["command"] not in KINDS:
+            raise ValueError(
+                f"{path} has the command {manifest['command']!r:.40}, and this pyclever knows {', '.join(KINDS)}: "
+                f"upgrade it if a later one wrote the folder, and otherwise {remedy}"
+            )
+        return manifest
 
     def summary(self) -> dict[str, Any] | None:
         """None unless the run is complete."""
@@ -90,11 +85,12 @@ class Folder:
     def records(self, *, maxima: bool = False) -> dict[str, Row]:
         """By id. The first measurement of an input stands. One that is RETRIED gives way, but not to an error."""
         found: dict[str, Row] = {}
+        numbers = KINDS[manifest["command"]].NUMBERS if (manifest := self.manifest()) else ()
         for line in self.lines():
             before = found[line["id"]]["status"] if line.get("id") in found else ERROR
             if "id" in line and (before == ERROR or (before in RETRIED and line["status"] != ERROR)):
                 found[line["id"]] = {
-                    key: number(cell) if key in NUMBERS else cell
+                    key: number(cell) if key in numbers else cell
                     for key, cell in line.items()
                     if maxima or key != "maxima"
                 }

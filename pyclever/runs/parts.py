@@ -19,8 +19,8 @@ from torch import Tensor, nn
 
 import pyclever
 from pyclever.attacks.api import Attack
-from pyclever.defences.catalogue import BuiltInDefence
 from pyclever.defences.defended import Defended
+from pyclever.defences.record import BuiltInDefence
 from pyclever.defences.shield.base import Shield
 from pyclever.defences.user import UserDefence
 from pyclever.keys import raw_bytes

@@ -1,105 +1,63 @@
-"""The JSON that runs and suites store, and reading it so that any damage is named by its file and its key.
+"""The JSON that runs store, and reading it so that any damage is named by its file and its key.
 
 A shape is a type, a tuple of shapes of which one must fit, a list of its items' shape, a dict of each key's shape, or a
 predicate. In a dict, the key `...` stands for every key, and one that ends in "?" may be missing.
 """
 
 import json
-import re
 from collections.abc import Callable
 from pathlib import Path
 from types import NoneType
 from typing import Any
 
+from pyclever.runs.kinds.registry import KINDS
+
 FORMAT = 1
 _MOST_BYTES, _MOST_DEPTH = 2**30, 32
 
 
-def _one_of(*choices: Any) -> Callable[[Any], bool]:
+def one_of(*choices: Any) -> Callable[[Any], bool]:
     return lambda value: value in choices and not isinstance(value, bool)
 
 
-def _filled(shape: Any) -> Callable[[Any], bool]:
+def filled(shape: Any) -> Callable[[Any], bool]:
     return lambda value: bool(value) and fault_in(value, shape) is None
 
 
 def _side(value: Any) -> bool:
-    return all(map(_side, value)) if isinstance(value, list) else fault_in(value, _NUMBER) is None
+    return all(map(_side, value)) if isinstance(value, list) else fault_in(value, NUMBER) is None
 
 
-def _has_every_mode(cells: list[dict[str, Any]]) -> bool:
-    """Under each threat model, a model runs without a defence, and behind each defence blindly and adaptively."""
-    attacked = [cell for cell in cells if cell["mode"] != "clever"]
-    found = {tuple(cell[key] for key in ("defence", "mode", "model", "norm", "eps", "target")) for cell in attacked}
-    needed = {("none", "undefended", *one[2:]) for one in found}
-    needed |= {(one[0], mode, *one[2:]) for one in found if one[1] != "undefended" for mode in ("blind", "adaptive")}
-    return bool(found) and needed <= found
-
-
-_FINITE = (int, float)
-_NUMBER = (*_FINITE, NoneType, _one_of("inf", "-inf"))
-_TEXT, _CLASS = (str, NoneType), (int, NoneType)
-_NORM, _TARGET = _one_of(1, 2, "inf", "flow"), (int, str, NoneType)
-_BOUNDS = (NoneType, lambda value: isinstance(value, list) and len(value) == 2 and _side(value))
-_SETTINGS = {"norm": _NORM, "target": _TARGET, "bounds": _BOUNDS, "seed": int, "input_shape": [int]}
-_SCORING = {**_SETTINGS, "radius": (*_FINITE, str), "batches": int, "samples": int}
-_ATTACKING = {**_SETTINGS, "eps": _filled([_FINITE]), "adaptive": (bool, int)}
-_OUTCOME = {"predicted": int, "target": int, "attacked": _filled([int]), "judged": _filled([bool])}
-_SCORE_ROW = {
-    **dict.fromkeys(("score", "low", "high", "margin", "lipschitz", "radius"), _NUMBER),
-    **{"target": _CLASS, "fit_status": _TEXT, "maxima": [_NUMBER], "fit": [_NUMBER]},
-}
-_AUDIT_ROW = {**_SCORE_ROW, "refined": _NUMBER, "attack_distance": _NUMBER, "audit_status": str, "findings": str}
-_ATTACK_ROW = {
-    **dict.fromkeys(("broken_at", "distance", "queries", "megabytes?"), _NUMBER),
-    **{"label": int, "attack": _TEXT, "attacked": _CLASS, "outcome": _OUTCOME, "adaptive": bool},
-    **{"seconds?": _FINITE, "distortion?": {...: (*_NUMBER, _one_of("failed"))}},
-}
-_SHIELD_ROW = {"label": int, "rejection_score": _NUMBER, "outcomes": _filled({...: _OUTCOME})}
-_COMMANDS: dict[str, tuple[dict, dict, dict]] = {  # The settings, the state and a measured row of each.
-    "score": (_SCORING, {}, _SCORE_ROW),
-    "audit": (_SCORING, {}, _AUDIT_ROW),
-    "attack": ({**_ATTACKING, "defence?": _TEXT}, {"fitting_seconds?": _FINITE}, _ATTACK_ROW),
-    "shield": (_ATTACKING, {"thresholds": {"Multi-Shield": _FINITE}}, _SHIELD_ROW),
-}
-_MODEL = {"weights": str, "classes": _filled(int), "logits": (NoneType, _filled([_NUMBER]))}
+FINITE = (int, float)
+NUMBER = (*FINITE, NoneType, one_of("inf", "-inf"))
+TEXT, CLASS = (str, NoneType), (int, NoneType)
+NORM, TARGET = one_of(1, 2, "inf", "flow"), (int, str, NoneType)
+BOUNDS = (NoneType, lambda value: isinstance(value, list) and len(value) == 2 and _side(value))
+SETTINGS = {"norm": NORM, "target": TARGET, "bounds": BOUNDS, "seed": int, "input_shape": [int]}
+_MODEL = {"weights": str, "classes": filled(int), "logits": (NoneType, filled([NUMBER]))}
 _MANIFEST = {
-    "command": _one_of(*_COMMANDS),
-    "models": _filled({...: _MODEL}),
+    "command": str,
+    "models": filled({...: _MODEL}),
     "first_input": {"id": str, "fingerprint": str},
     "sources": {...: str},
-    "description?": {...: _TEXT},
+    "description?": {...: TEXT},
 }
-_CELL = {
-    **dict.fromkeys(("model", "defence", "attack"), str),
-    **{"mode": _one_of("undefended", "blind", "adaptive", "clever"), "norm": _NORM, "target": _TARGET},
-    "folder": lambda value: isinstance(value, str) and bool(re.fullmatch(r"[\w-]+", value)),
-}
-_ATTACK_CELL = {**_CELL, "eps": _FINITE, "baseline": bool, "own": bool, "effort": str}
-_CLEVER_CELL = {**_CELL, "mode": _one_of("clever"), "eps": NoneType}
-SUITE_MANIFEST = {
-    "title": str,
-    "settings": {"bounds": _BOUNDS},
-    "ids": [str],
-    "cells": lambda cells: _filled([(_ATTACK_CELL, _CLEVER_CELL)])(cells) and _has_every_mode(cells),
-}
-SUMMARY = {"inputs": int, "failed": int, "removed": [str], "failure": _TEXT, "statistics": {...: _NUMBER}}
-NOTE = {"failure": _TEXT, "warnings": [str]}
+SUMMARY = {"inputs": int, "failed": int, "removed": [str], "failure": TEXT, "statistics": {...: NUMBER}}
 
 
 def manifest_shape(manifest: dict[str, Any]) -> dict[Any, Any]:
-    settings, state, _ = _COMMANDS.get(str(manifest.get("command")), ({}, {}, {}))
-    return {**_MANIFEST, "settings": settings, "state": state}
+    kind = KINDS.get(str(manifest.get("command")))
+    return {**_MANIFEST, **({"settings": kind.SETTINGS_SHAPE, "state": kind.STATE_SHAPE} if kind else {})}
 
 
 def line_shape(command: str | None, line: dict[str, Any]) -> dict[Any, Any]:
     if "tuning" in line:
         return {"tuning": dict}
-    row = {"id": str, "status": str, "label": _CLASS, "fingerprint": _TEXT}
+    row = {"id": str, "status": str, "label": CLASS, "fingerprint": TEXT}
     if line.get("status") == "error":
         return {**row, "error": str}
-    own = _COMMANDS[command][2] if command else {}
-    return {**row, "predicted": _CLASS, "correct": (bool, NoneType), "examples?": str, **own}
+    own = KINDS[command].ROW_SHAPE if command else {}
+    return {**row, "predicted": CLASS, "correct": (bool, NoneType), "examples?": str, **own}
 
 
 def read_json(path: Path, shape: Any, remedy: str, *, versioned: bool = False) -> dict[str, Any]:

@@ -20,9 +20,8 @@ from pyclever.runs.description import Description
 from pyclever.runs.examples import save_block, save_clip
 from pyclever.runs.files import Row, rows_from, write_csv, write_json
 from pyclever.runs.fingerprint import OtherRunError, model_fingerprint, require_same, versions
-from pyclever.runs.folder import ERROR, MANIFEST, NUMBERS, RESULTS, RETRIED, Folder
-from pyclever.runs.kinds.attack import required
-from pyclever.runs.kinds.base import Task
+from pyclever.runs.folder import ERROR, MANIFEST, RESULTS, RETRIED, Folder
+from pyclever.runs.kinds.base import Task, required
 from pyclever.runs.plan import Plan
 from pyclever.runs.prefetch import Read, stream
 from pyclever.runs.ranks import Share, rank_and_ranks
@@ -202,9 +201,7 @@ class Writer:
         good = []
         for one in block:
             if fault := self._fault(one):
-                rows[one.index].update(
-                    {name: math.nan for name in self.task.COLUMNS if name in NUMBERS}, status=ERROR, error=fault
-                )
+                rows[one.index].update(dict.fromkeys(self.task.NUMBERS, math.nan), status=ERROR, error=fault)
             else:
                 good.append(one)
         advance(len(block) - len(good))

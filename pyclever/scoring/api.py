@@ -1,26 +1,21 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from pyclever.adapter.inputs import as_batch
-from pyclever.adapter.model import Model
 from pyclever.adapter.outputs import Output, require_plain_output
-from pyclever.adapter.session import HALVES, PRECISIONS, adapted, warn_of_the_output
+from pyclever.adapter.session import PRECISIONS
+from pyclever.adapter.structure import structure_of
 from pyclever.arguments import count, flag, one_of, whole_number
-from pyclever.backends.base import STREAM_VERSION
-from pyclever.backends.select import BACKENDS, choose_backend
+from pyclever.backends.select import BACKENDS
 from pyclever.engines.select import ENGINES
-from pyclever.errors import warn
-from pyclever.fit.api import warn_if_few
-from pyclever.fit.result import DEFAULT_PENALTY, FEWEST_MAXIMA
-from pyclever.progress import reporting
+from pyclever.fit.result import FEWEST_MAXIMA
+from pyclever.scoring.classifier import classifier_scores
 from pyclever.scoring.estimation import ScoreOptions
-from pyclever.scoring.measure import measure
 from pyclever.scoring.radius import parse_radius
 from pyclever.scoring.result import CleverResult
-from pyclever.threat.balls import require_representable, typical_step
+from pyclever.scoring.shield import shield_scores
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.norms import parse_norm
 from pyclever.threat.targets import parse_target
@@ -101,12 +96,12 @@ def clever(
         ValueError, TypeError: For a bad argument, or a model that cannot be measured.
 
     Example:
+        >>> import torch
         >>> model = torch.nn.Linear(2, 1)  # The boundary is 3 a + 4 b = 1.
         >>> _ = model.load_state_dict({"weight": torch.tensor([[3.0, 4.0]]), "bias": torch.tensor([-1.0])})
         >>> clever(model, torch.tensor([[0.5, 0.5]]), norm=2, radius=1.0, seed=0).score
         tensor([0.5000])
     """
-    arguments = {name: value for name, value in locals().items() if name not in ("model", "x")}
     x = as_batch(x)
     norm, box = parse_norm(norm), Bounds.parse(bounds, x.shape[1:])
     box.require_inside(x)
@@ -123,62 +118,23 @@ def clever(
         order=whole_number("order", order, least=1, most=2),
         engine=one_of("engine", engine, ("auto", *ENGINES)),
         precision=one_of("precision", precision, PRECISIONS),
+        transform=transform,
+        output=Output.parse(output, output_kind),
+        backend=one_of("backend", backend, ("auto", *BACKENDS)),
         chunk=None if chunk is None else whole_number("chunk", chunk, least=1),
     )
-    reading = Output.parse(output, output_kind)
-    one_of("backend", backend, ("auto", *BACKENDS))
     if options.order == 2:
-        _require_second_order(options, transform)
-    if hasattr(type(model), "_clever"):  # A shield, which is scored through its parts.
-        require_plain_output(reading)
-        return getattr(model, "_clever")(x, arguments)  # noqa: B009
-
-    with adapted(model, x, box.sides, precision, options.seed, transform=transform, output=reading) as net:
-        if options.radius != "auto":
-            require_representable("radius", float(options.radius), net.accurate_dtype)
-        chosen, reason = choose_backend(backend, net.device, net.dtype)
-        warn_if_few(options.batches)
-        _warn_of(net)
-        with reporting(progress, len(x)) as advance:
-            score_rows, choices = measure(net, chosen, x, options, advance)
-    score_rows.warn_of_doubts()
-    settings = {
-        **vars(options),
-        "bounds": box.describe(),
-        "backend": chosen.NAME,
-        "backend_reason": reason,
-        **net.describe(precision),
-        **choices,
-        "penalty": DEFAULT_PENALTY,
-        "stream_version": STREAM_VERSION,
-    }
-    result = score_rows.result(chosen.NAME, settings)
-    _warn_if_rounded_away(net, x, typical_step(norm, result.radius.nanmedian().item(), x[0].numel()))
-    return result
+        _require_second_order(options)
+    if (structure := structure_of(model)).rejection is None:
+        return classifier_scores(model, x, options, progress)
+    require_plain_output(options.output)
+    return shield_scores(structure.classifier, structure.rejection, x, options, progress)
 
 
-def _require_second_order(options: ScoreOptions, transform: object) -> None:
+def _require_second_order(options: ScoreOptions) -> None:
     if options.norm != 2:
         raise ValueError("order=2 is defined for L2 alone: pass norm=2, or order=1")
-    if transform is not None:
+    if options.transform is not None:
         raise ValueError("order=2 needs a twice-differentiable model, and a transform has no derivatives: use order=1")
     if options.engine not in ("auto", "plain"):
         raise ValueError(f"engine={options.engine!r} has no second derivatives: order=2 runs the model as it is")
-
-
-def _warn_of(model: Model) -> None:
-    if model.random:
-        warn(
-            f"The model's outputs differ between two calls on the same input.{model.hint} The scores describe one draw "
-            "of its randomness. If that is not intended, call .eval() on the modules that it uses."
-        )
-    warn_of_the_output(model, "and inflates the scores")
-
-
-def _warn_if_rounded_away(model: Model, x: Tensor, step: float) -> None:
-    dtype = model.autocast or model.dtype
-    if dtype in HALVES and step < torch.finfo(dtype).eps * x.abs().mean().item() / 4:
-        warn(
-            f"{dtype} rounds away most of a perturbation of this radius (about {step:.2g} an element), so the points "
-            "hardly leave the input. Use precision='float32'."
-        )

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from pyclever.adapter.outputs import Output
 from pyclever.engines.curvature import Curvature, refuse_hidden_kinks
 from pyclever.scoring.margins import Margins
 from pyclever.scoring.screening import Candidates, screen
@@ -31,6 +33,9 @@ class ScoreOptions:
     engine: str
     precision: str
     chunk: int | None
+    transform: Callable[[Tensor], Any] | None
+    output: Output
+    backend: str
 
 
 @dataclass(frozen=True)

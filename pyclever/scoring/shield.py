@@ -11,15 +11,16 @@ from torch import Tensor
 
 from pyclever.adapter.chunks import default_chunk
 from pyclever.adapter.session import adapted
+from pyclever.adapter.structure import Rejection
 from pyclever.fit.result import WeibullFit
 from pyclever.progress import reporting
-from pyclever.scoring.api import clever
+from pyclever.scoring.classifier import Progress, classifier_scores
+from pyclever.scoring.estimation import ScoreOptions
 from pyclever.scoring.result import CleverResult
-from pyclever.threat.bounds import Bounds
-from pyclever.threat.targets import choose_rivals, parse_target
+from pyclever.threat.targets import choose_rivals
 
 _CROWD = 32  # With more classes than this, a pilot decides which are worth a full score of the classifier.
-_PILOT, _PILOT_SLACK = {"batches": 20, "samples": 1, "screen": False, "progress": False}, 2.0
+_PILOT_SLACK = 2.0
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,18 @@ class _Part:
 
 def shield_scores(
     classifier: Callable[[Tensor], Any],
-    aligner: Callable[[Tensor], Any],
-    threshold: float,
+    rejection: Rejection,
     x: Tensor,
-    arguments: dict[str, Any],
+    options: ScoreOptions,
+    progress: Progress,
 ) -> CleverResult:
-    options = {**arguments, "progress": False}
+    aligner, threshold, target = rejection.aligner, rejection.threshold, options.target
+    if aligner is None:
+        raise TypeError("CLEVER is defined for a MultiShield, and not for Neural Rejection: use evaluate()")
     logits, similarities = (_outputs(model, x, options) for model in (classifier, aligner))
     if logits.shape != similarities.shape:
         raise ValueError(f"the classifier has {logits.shape[1]} classes but the aligner has {similarities.shape[1]}")
-    target = parse_target(options["target"], len(x))
-    chosen, targets, wanted = choose_rivals(target, logits, x, options["seed"])
+    chosen, targets, wanted = choose_rivals(target, logits, x, options.seed)
     gaps = similarities.amax(1, keepdim=True) - similarities
     own = torch.arange(logits.shape[1], device="cpu") == chosen[:, None]
     rejected = ~((gaps <= threshold) & own).any(1)
@@ -60,21 +62,21 @@ def shield_scores(
     floors = torch.zeros_like(logits).masked_fill(
         ~wanted, math.inf
     )  # Below the classifier's scores, until those are known.
-    if options["screen"] and target is None and logits.shape[1] > _CROWD:
-        pilot = clever(classifier, x, **{**options, **_PILOT})
+    if options.screen and logits.shape[1] > _CROWD:
+        pilot = classifier_scores(classifier, x, replace(options, batches=20, samples=1, screen=False))
         floors += ((logits.amax(1, keepdim=True) - logits) / pilot.class_lipschitz / _PILOT_SLACK).nan_to_num(0.0, 0.0)
 
     def parts(model: Callable[[Tensor], Any], pairs: list[tuple[int, int]]) -> dict[tuple[int, int], _Part]:
         if not pairs:
             return {}
         inputs, classes = map(list, zip(*pairs, strict=True))
-        result = clever(model, x[inputs], **{**options, "target": classes})
+        result = classifier_scores(model, x[inputs], replace(options, target=classes, screen=False))
         return {pair: _Part(result, row) for row, pair in enumerate(pairs)}
 
     first: dict[tuple[int, int], _Part] = {}
     visited: dict[tuple[int, int], list[_Part]] = {}
     best, finished = torch.full_like(floors[:, 0], math.inf), 0
-    with reporting(arguments["progress"], len(x)) as advance:
+    with reporting(progress, len(x)) as advance:
         while True:
             least, classes = floors.min(1)
             pairs = [(i, int(classes[i])) for i in (least < best).nonzero().flatten().tolist()]
@@ -102,21 +104,17 @@ def shield_scores(
     settings = {
         **result.settings,
         "target": target,
-        "screen": options["screen"] and target is None,
+        "screen": options.screen,
         "threshold": threshold,
     }
     return replace(result, predicted=chosen.masked_fill(rejected, -1), settings=settings)
 
 
-def _outputs(model: Callable[[Tensor], Any], x: Tensor, options: dict[str, Any]) -> Tensor:
-    limits = Bounds.parse(options["bounds"], x.shape[1:]).sides
-    session = adapted(
-        model, x, limits, options["precision"], options["seed"], transform=options["transform"], gradients=False
-    )
+def _outputs(model: Callable[[Tensor], Any], x: Tensor, options: ScoreOptions) -> Tensor:
+    limits = options.bounds.sides
+    session = adapted(model, x, limits, options.precision, options.seed, transform=options.transform, gradients=False)
     with session as net, torch.no_grad():
-        return torch.cat(
-            [net(net.take(part)).cpu().double() for part in x.split(options["chunk"] or default_chunk(net))]
-        )
+        return torch.cat([net(net.take(part)).cpu().double() for part in x.split(options.chunk or default_chunk(net))])
 
 
 def _larger(parts: list[_Part]) -> _Part:

@@ -5,15 +5,16 @@ from typing import Any
 
 import torch
 
-from pyclever.reports.api import Report, report
+from pyclever.reports.assembly import Report, assembled
 from pyclever.runs.api import checked_plan
 from pyclever.runs.files import naming_a_full_disk, write_csv
 from pyclever.runs.folder import RESULTS, Folder
-from pyclever.runs.kinds.attack import Attacking
+from pyclever.runs.kinds.attack import AttackTask
 from pyclever.runs.ranks import device_of, share_of
 from pyclever.suites.figures import cell_row, standings
 from pyclever.suites.file import read_suite
 from pyclever.suites.folder import CLEVER, FAILED, REPORT, SUMMARY, UNFINISHED, StoredSuite
+from pyclever.suites.report import suite_sections
 from pyclever.suites.running import run_suite
 
 
@@ -52,7 +53,7 @@ def bench(
 ) -> Bench:
     """Run every model of a suite file behind every defence against every attack, and write the report.
 
-    The same call goes on where an earlier one stopped, and runs only the cells that are new or changed. A cell that
+    The same call resumes an interrupted suite, and runs only the cells that are new or changed. A cell that
     fails gets a CleverWarning and the status "failed", and the rest go on. Under torchrun the ranks share the inputs.
 
     Args:
@@ -69,7 +70,7 @@ def bench(
     checked, path = read_suite(Path(suite)), Path(out)
     limit, sample = map(checked.subset.get, ("limit", "sample"))
     plan = checked_plan(
-        Attacking, limit, sample, shard, overwrite, checked.keep_adversarial, progress, device=device_of(device)
+        AttackTask, limit, sample, shard, overwrite, checked.keep_adversarial, progress, device=device_of(device)
     )
     with naming_a_full_disk(path), share_of(plan.shard) as share:
         run_suite(checked, path, plan, share)
@@ -80,7 +81,7 @@ def bench(
             if share.leads:
                 for name, rows in ((RESULTS, cells), (SUMMARY, summary)):
                     write_csv(path / name, list(rows[0]), rows)
-                page = report(path, path / REPORT)
+                page = assembled(suite_sections(stored, None), path / REPORT)
         share.meet()
     statuses = [one.status for one in stored.cells]
     return Bench(path, cells, summary, UNFINISHED not in statuses, statuses.count(FAILED), page)

@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pyclever.attacks.api import BUDGET_ARGUMENTS
+from pyclever.attacks.api import AUTO, BUDGET_ARGUMENTS
+from pyclever.attacks.registry import ATTACKS
 from pyclever.evaluation.api import evaluate
-from pyclever.suites.entries import SHARED, SHIELD, AttackEntry, DefenceEntry, ModelEntry
+from pyclever.suites.entries import SHIELD, AttackEntry, DefenceEntry, ModelEntry
 from pyclever.suites.file import NO_DEFENCE, Suite
-from pyclever.suites.folder import ADAPTIVE, BLIND, CLEVER, UNDEFENDED
+from pyclever.suites.folder import ADAPTIVE, BLIND, CLEVER, THREAT, UNDEFENDED
 from pyclever.suites.naming import folder_name, without_new_defaults
 from pyclever.threat.flows import FLOW
-
-_THREAT = SHARED[:3]
 
 
 @dataclass(frozen=True)
@@ -63,18 +62,21 @@ def _attack_cell(suite: Suite, model: ModelEntry, defence: DefenceEntry | None, 
         # What is left to fit on depends on the subset.
         suite.subset if attack.attack == "universal" and "data" not in attack.options else None,
     ]
-    names |= {"folder": folder_name(names, written), **{key: attack.arguments.get(key) for key in _THREAT}}
+    names |= {"folder": folder_name(names, written), **{key: attack.arguments.get(key) for key in THREAT}}
     own = not isinstance(attack.attack, str)
     return Cell(
-        mode, defence, attack, {**names, "baseline": attack.attack == "noise", "own": own, "effort": _effort(attack)}
+        mode,
+        defence,
+        attack,
+        {**names, "baseline": attack.attack == "noise", "own": own, "effort": _budget_in_words(attack)},
     )
 
 
 def _joint_attacks(suite: Suite) -> Iterator[AttackEntry]:
-    """A shield has one adaptive attack. For each threat model it gets the effort of the attack with most steps."""
+    """A shield has one adaptive attack. For each threat model it gets the budget of the attack with most steps."""
     strongest = {}
     for one in sorted(suite.attacks, key=lambda one: _argument(one, "steps")):
-        strongest[tuple(map(one.arguments.get, _THREAT))] = one
+        strongest[tuple(map(one.arguments.get, THREAT))] = one
     for one in strongest.values():
         attack = "stadv" if one.arguments["norm"] == FLOW else "apgd-ce"
         yield replace(one, name="joint", attack=attack, options={}, written=without_new_defaults(one.arguments))
@@ -84,10 +86,8 @@ def _argument(attack: AttackEntry, name: str) -> int:
     return attack.arguments.get(name, inspect.signature(evaluate).parameters[name].default)
 
 
-def _effort(attack: AttackEntry) -> str:
+def _budget_in_words(attack: AttackEntry) -> str:
     if not isinstance(attack.attack, str):
         return ", ".join(f"{attack.options[name]} {name}" for name in BUDGET_ARGUMENTS if name in attack.options)
-    if attack.attack in ("fgsm", "noise"):
-        return ""
-    counted = {"square": ["queries"], "nes": ["queries"], "auto": ["steps", "queries"]}.get(attack.attack, ["steps"])
-    return ", ".join(f"{_argument(attack, name)} {name}" for name in counted)
+    counted = ("steps", "queries") if attack.attack == AUTO else (ATTACKS[attack.attack].budget,)
+    return ", ".join(f"{_argument(attack, name)} {name}" for name in counted if name)

@@ -8,14 +8,12 @@ from torch import Tensor
 
 from pyclever.adapter.outputs import AsLogits, Output
 from pyclever.attacks.api import Attack
-from pyclever.defences.defended import Defended
 from pyclever.defences.shield.multi import MultiShield
 from pyclever.loaders.data.inputs import Inputs, Item
 from pyclever.loaders.pairing import load_aligner, load_pair
-from pyclever.runs.kinds.attack import Attacking
 from pyclever.runs.kinds.base import Task
+from pyclever.runs.kinds.building import DefenceSpec, build_task
 from pyclever.runs.kinds.distortion import METRICS
-from pyclever.runs.kinds.score import Scoring
 from pyclever.runs.plan import Plan
 from pyclever.runs.prefetch import read, stamp_of
 from pyclever.suites.cells import Cell
@@ -41,24 +39,27 @@ class ModelContext:
         suite, output = self._suite, self._pair.loaded.output
         common = {**suite.common, "output": output.key, "output_kind": output.kind}
         if cell.attack is None:
-            return Scoring(self._pair.model, {**common, **(suite.clever or {}), "norm": cell.names["norm"]})
+            options = {**common, **(suite.clever or {}), "norm": cell.names["norm"]}
+            return build_task("score", self._pair.model, self.inputs, options)
         options = {
             **common,
             **cell.attack.arguments,
             "eight_bit": suite.eight_bit,
             "adaptive": cell.mode != BLIND,
+            "attack": self._attack(cell.attack),
         }
-        options = Attacking.for_inputs({**options, "attack": self._attack(cell.attack)}, self.inputs)
-        model = self._pair.model if cell.defence is None else self._defended(cell.defence)
-        return Attacking(model, options, METRICS if suite.metrics is None else suite.metrics)
+        defence = None if cell.defence is None else self._defence(cell.defence)
+        metrics = METRICS if suite.metrics is None else suite.metrics
+        return build_task("attack", self._pair.model, self.inputs, options, defence, metrics=metrics)
 
-    def _defended(self, entry: DefenceEntry) -> Any:
+    def _defence(self, entry: DefenceEntry) -> DefenceSpec:
         if entry.defence != SHIELD:
-            return Defended(self._pair.model, entry.defence, bounds=self._suite.common["bounds"], **entry.options)
+            return DefenceSpec(entry.defence, entry.options)
         if id(entry) not in self._made:
             spec, templates = entry.options["aligner"], entry.options.get("templates")
             self._made[id(entry)] = load_aligner(spec, self._pair, self._suite.data, self._device, templates)
-        return MultiShield(self._pair.model, self._made[id(entry)], threshold=entry.options.get("threshold", 0.0))
+        options = {"aligner": self._made[id(entry)], "threshold": entry.options.get("threshold", 0.0)}
+        return DefenceSpec(MultiShield, options)
 
     def _attack(self, entry: AttackEntry) -> Any:
         if not isinstance(entry.attack, str):

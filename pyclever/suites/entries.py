@@ -8,23 +8,22 @@ from typing import Any
 from torch import nn
 
 from pyclever.adapter.outputs import Output
-from pyclever.adapter.video import VideoModel
+from pyclever.adapter.video import checked_video_options
 from pyclever.arguments import checked_options, count, flag, height_and_width, non_negative, one_of, whole_number
-from pyclever.attacks.api import BUDGET_ARGUMENTS, Attack, arguments_for, with_arguments
-from pyclever.attacks.api import OPTIONS as ATTACK_OPTIONS
-from pyclever.attacks.catalogue import ATTACKS
-from pyclever.defences.catalogue import OPTIONS as DEFENCE_OPTIONS
-from pyclever.defences.catalogue import BuiltInDefence
+from pyclever.attacks.api import AUTO, BUDGET_ARGUMENTS, arguments_for, options_of, require_norm, with_arguments
+from pyclever.attacks.registry import ATTACKS
+from pyclever.defences.record import checked_defence
+from pyclever.defences.registry import DEFENCES
 from pyclever.defences.shield.multi import MultiShield
-from pyclever.evaluation.plans import parse_attacks
 from pyclever.loaders.code import LIBRARIES, is_function, load_function
 from pyclever.loaders.pairing import VIDEO_OPTIONS, DataSpec, ModelSpec
+from pyclever.suites.folder import THREAT
 from pyclever.suites.naming import without_new_defaults
 from pyclever.suites.tables import TomlTable, checked_function
-from pyclever.threat.flows import FLOW, parse_threat
+from pyclever.threat.flows import parse_threat
 from pyclever.threat.targets import parse_target
 
-SHARED = ("norm", "eps", "target", *BUDGET_ARGUMENTS)  # An attack takes these from [defaults].
+SHARED = (*THREAT, *BUDGET_ARGUMENTS)  # An attack takes these from [defaults].
 DATA_KEYS = ("source", "labels", "class_names", "as_stored", "root", "size", "options")
 SHIELD = "shield"
 
@@ -40,7 +39,7 @@ class ModelEntry:
 class AttackEntry:
     name: str
     attack: str | Callable[..., Any]
-    arguments: Mapping[str, Any]  # Of evaluate(): the threat and the effort.
+    arguments: Mapping[str, Any]  # Of evaluate(): the threat and the budget.
     options: Mapping[str, Any]  # The attack's own.
     written: Mapping[str, Any]
 
@@ -81,7 +80,7 @@ def model_of(table: TomlTable) -> ModelEntry:
             raise ValueError(
                 f"model is {spec!r}: write file.py:function, timm:NAME, hf:NAME, or a .pt2 file that exists"
             )
-        VideoModel(nn.Identity(), crop=1, **video_options)
+        checked_video_options(**video_options)
         output = Output.parse(table.values.get("output", "auto"), table.values.get("output_kind", "auto"))
         found = ModelSpec(spec, table.path("weights"), _factory_options(table, spec), video_options, output)
         return ModelEntry(table.text("name", table.text("model")), found, without_new_defaults(table.values))
@@ -103,7 +102,7 @@ def attack_of(table: TomlTable, defaults: TomlTable, models: Sequence[ModelEntry
             if passed:  # An older cell that records them without having passed them measured another attack.
                 written["passed"] = passed
         if isinstance(attack, str):
-            own = ATTACK_OPTIONS.get(one_of("attack, unless it is file.py:function,", kind, ("auto", *ATTACKS)), {})
+            own = options_of(one_of("attack, unless it is file.py:function,", kind, (AUTO, *ATTACKS)))
             table.allow(("name", "attack", *SHARED, *(("data", "inputs") if kind == "universal" else own)))
         if kind == "transfer":
             options["surrogate"] = surrogate = _surrogate(table, models)
@@ -117,8 +116,7 @@ def attack_of(table: TomlTable, defaults: TomlTable, models: Sequence[ModelEntry
                 raise ValueError("a universal perturbation serves all inputs, so its target must be one class or none")
         elif isinstance(attack, str):
             checked_options(kind, options, own)
-        # Those two are Lp attacks like any other, but cannot be made yet.
-        parse_attacks(Attack("pgd") if kind in ("transfer", "universal") else attack, arguments["norm"])
+        require_norm(attack, arguments["norm"])
         written = without_new_defaults(written, kept=options)
         return AttackEntry(table.text("name", kind.rpartition(":")[2]), attack, arguments, options, written)
 
@@ -142,11 +140,11 @@ def defence_of(table: TomlTable) -> DefenceEntry:
             table.allow(("name", "defence", "aligner", "threshold", "templates"))
             options["aligner"] = table.spec("aligner")
             _factory_options(TomlTable({}, table.name, table.file), options["aligner"])
-            MultiShield(nn.Identity(), nn.Identity(), threshold=options.get("threshold", 0.0))
+            MultiShield._checked_threshold(options.get("threshold", 0.0))
         elif isinstance(defence, str):
-            one_of("defence, unless it is file.py:function,", kind, (*DEFENCE_OPTIONS, SHIELD))
-            table.allow(("name", "defence", *DEFENCE_OPTIONS[kind]))
-            BuiltInDefence.checked(kind, options)
+            one_of("defence, unless it is file.py:function,", kind, (*DEFENCES, SHIELD))
+            table.allow(("name", "defence", *DEFENCES[kind].options))
+            checked_defence(kind, options)
         elif clash := options.keys() & {"model", "bounds", "layout"}:
             raise ValueError(f"a defence of your own cannot take the key {clash.pop()!r}")
         return DefenceEntry(table.text("name", kind.rpartition(":")[2]), defence, options, table.values)
@@ -164,7 +162,8 @@ def _factory_options(table: TomlTable, spec: str) -> Mapping[str, Any]:
 def _inherited(table: TomlTable, defaults: TomlTable, kind: str) -> dict[str, Any]:
     """An eps means nothing in another norm."""
     found = {"norm": parse_threat("inf"), **checked_arguments(defaults)}
-    norm = parse_threat(table.values.get("norm", FLOW if kind == "stadv" else found["norm"]))
+    norms = ATTACKS[kind].norms if kind in ATTACKS else ()  # One that has a threat model of its own takes that.
+    norm = parse_threat(table.values.get("norm", norms[0] if len(norms) == 1 else found["norm"]))
     return {**{key: value for key, value in found.items() if key != "eps" or norm == found["norm"]}, "norm": norm}
 
 

@@ -11,9 +11,19 @@ from pyclever.reports.statistics import Estimate, median_of
 from pyclever.runs.files import Row
 from pyclever.runs.kinds.accuracy import curve_of, statistics_of, withstood
 from pyclever.runs.kinds.distortion import METRICS, mean_of
-from pyclever.suites.folder import ADAPTIVE, BLIND, CLEVER, FAILED, OK, UNDEFENDED, UNFINISHED, StoredCell, StoredSuite
+from pyclever.suites.folder import (
+    ADAPTIVE,
+    BLIND,
+    CLEVER,
+    FAILED,
+    OK,
+    THREAT,
+    UNDEFENDED,
+    UNFINISHED,
+    StoredCell,
+    StoredSuite,
+)
 
-THREAT = ("norm", "eps", "target")
 _SHARES = (*SHARES, "rejection_ratio", "target_hit_rate")
 
 

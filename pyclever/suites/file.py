@@ -15,6 +15,7 @@ from pyclever.loaders.pairing import DataSpec
 from pyclever.runs.kinds.distortion import METRICS
 from pyclever.suites import entries
 from pyclever.suites.entries import AttackEntry, DefenceEntry, ModelEntry
+from pyclever.suites.folder import THREAT
 from pyclever.suites.tables import TomlTable
 from pyclever.suites.toml import read_toml
 from pyclever.threat.bounds import Bounds
@@ -61,7 +62,7 @@ def read_suite(path: Path) -> Suite:
             )
         _require_distinct("models", [(one.name,) for one in models])
         _require_distinct("defences", [(NO_DEFENCE,), *((one.name,) for one in defences)])
-        _require_distinct("attacks", [(one.name, *map(one.arguments.get, entries.SHARED[:3])) for one in attacks])
+        _require_distinct("attacks", [(one.name, *map(one.arguments.get, THREAT)) for one in attacks])
         common = {
             "bounds": bounds,
             "seed": whole_number("seed", values.get("seed", 0), least=0, most=2**63 - 1),

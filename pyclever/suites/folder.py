@@ -9,9 +9,11 @@ from typing import Any
 from pyclever.runs import schema
 from pyclever.runs.files import Row, to_json, write_json
 from pyclever.runs.folder import ERROR, MANIFEST, RESULTS, Folder
+from pyclever.suites.schema import MANIFEST_SHAPE, NOTE_SHAPE
 
 SUITE_MANIFEST, CELLS, SUMMARY, REPORT = "suite.json", "cells", "summary.csv", "report.html"
 UNDEFENDED, BLIND, ADAPTIVE, CLEVER = "undefended", "blind", "adaptive", "clever"  # A cell's mode.
+THREAT = ("norm", "eps", "target")  # What cells must share to be compared.
 OK, FAILED, UNFINISHED = "ok", "failed", "unfinished"
 
 
@@ -47,7 +49,7 @@ def stored_manifest(path: Path) -> dict[str, Any] | None:
     if not (path / SUITE_MANIFEST).exists():
         return None
     remedy = "choose another folder, or remove it and run the suite again, which keeps the cells"
-    return schema.read_json(path / SUITE_MANIFEST, schema.SUITE_MANIFEST, remedy, versioned=True)
+    return schema.read_json(path / SUITE_MANIFEST, MANIFEST_SHAPE, remedy, versioned=True)
 
 
 def write_manifest(
@@ -97,7 +99,7 @@ def clear(cell: Path) -> None:
 
 
 def _note(path: Path) -> dict[str, Any]:
-    return schema.read_json(path, schema.NOTE, "remove it, and run the suite again")
+    return schema.read_json(path, NOTE_SHAPE, "remove it, and run the suite again")
 
 
 def _cell(path: Path, names: Mapping[str, Any], ids: Sequence[str]) -> StoredCell:

@@ -23,8 +23,19 @@ from pyclever.reports.ranking import Entry, ranking_section
 from pyclever.reports.records import worded
 from pyclever.runs.files import Row
 from pyclever.runs.kinds.distortion import METRICS
-from pyclever.suites.figures import THREAT, Standing, cell_row, standings
-from pyclever.suites.folder import ADAPTIVE, BLIND, CLEVER, FAILED, OK, UNDEFENDED, UNFINISHED, StoredCell, StoredSuite
+from pyclever.suites.figures import Standing, cell_row, standings
+from pyclever.suites.folder import (
+    ADAPTIVE,
+    BLIND,
+    CLEVER,
+    FAILED,
+    OK,
+    THREAT,
+    UNDEFENDED,
+    UNFINISHED,
+    StoredCell,
+    StoredSuite,
+)
 
 _PICTURES, _NOTES = 12, 12
 _STYLES = {**dict.fromkeys(METRICS, ".3g"), "ssim": ".4f", "queries": ",.0f", "seconds": ".2f", "megabytes": ",.0f"}
@@ -45,7 +56,7 @@ def suite_sections(stored: StoredSuite, title: str | None) -> list[Section]:
         stated = {key: worded(key, value) for key, value in zip(THREAT, threat, strict=True)}
         name = f"{stated['norm']} eps {stated['eps']}" + ("" if threat[2] is None else f", target {threat[2]}")
         cells = [one for one in stored.cells if tuple(one.names[key] for key in THREAT) == threat]
-        beside = {**stated, **settings, "attacks": ", ".join(_with_effort(cells))}
+        beside = {**stated, **settings, "attacks": ", ".join(_with_budgets(cells))}
         bare = [one for one in found if one.names["mode"] == UNDEFENDED]
         direct = [one for one in cells if one.names["mode"] == UNDEFENDED]
         sections.append(_ranking(f"Worst case at {name}", bare, direct, beside))
@@ -78,12 +89,12 @@ def _overview(stored: StoredSuite, title: str) -> Section:
     return Section(title, (), words, alarms, {"cells": counts})
 
 
-def _with_effort(cells: Sequence[StoredCell]) -> list[str]:
+def _with_budgets(cells: Sequence[StoredCell]) -> list[str]:
     return list(dict.fromkeys(f"{one.names['attack']} ({one.names['effort']})".removesuffix(" ()") for one in cells))
 
 
 def _ranking(title: str, found: Sequence[Standing], cells: Sequence[StoredCell], settings: Settings) -> Section:
-    settings = {**settings, "attacks": ", ".join(_with_effort(cells)), "defence": "none"}
+    settings = {**settings, "attacks": ", ".join(_with_budgets(cells)), "defence": "none"}
     for scored in [one.scored.manifest["settings"] for one in found if one.scored and one.scored.manifest][:1]:
         radius = worded("radius", scored["radius"])
         settings["CLEVER"] = f"{scored['batches']} × {scored['samples']} points, radius {radius}"

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from pyclever import audit, evaluate
+from pyclever.attacks import registry
 from pyclever.attacks.apgd import apgd
 from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.objective import LossAndGradient
@@ -19,8 +20,15 @@ from pyclever.threat.bounds import Bounds
 from toys import NORMS, assert_close, bounded_distances, convnet, distances, labelled, linear
 
 CHEAP = {"steps": 20, "queries": 400}
-ATTACKS = ("fgsm", "pgd", "momentum-pgd", "apgd-ce", "apgd-dlr", "apgd-t", "fmn", "square")
-PAIRS = [(name, norm) for name in ("auto", *ATTACKS) for norm in NORMS if (name, norm) != ("square", 1)]
+# Those that should find a linear model's nearest example. test_further.py has the others.
+FURTHER = ("nes", "noise", "ssim", "stadv", "flicker", "sparse-frames", "universal", "transfer")
+ATTACKS = [name for name in registry.ATTACKS if name not in FURTHER]
+PAIRS = [
+    (name, norm)
+    for name in ("auto", *ATTACKS)
+    for norm in NORMS
+    if name == "auto" or norm in registry.ATTACKS[name].norms
+]
 
 
 def assert_real(result, model, x, y, norm, eps, bounds=(0, 1)):

@@ -9,9 +9,10 @@ from scipy import ndimage, stats
 
 import pyclever
 from pyclever import Defended, evaluate
+from pyclever.defences.registry import DEFENCES
 from toys import labelled, linear, quantised
 
-IMAGE_DEFENCES = ("blur", "crop", "rotation", "flip", "jpeg", "bit-depth")
+IMAGE_DEFENCES = [name for name, record in DEFENCES.items() if not record.needs_video and not record.leaves_bounds]
 
 
 def step(name, x, **options):

@@ -71,7 +71,7 @@ def test_tuning_stops_when_it_would_not_pay(timed):
     assert len(loops) == 1
 
 
-def test_ctrl_c_reaches_a_long_call_into_the_core(monkeypatch):
+def test_ctrl_c_reaches_a_long_call_into_the_core(monkeypatch, request):
     from pyclever.engines.lanes.engine import Lanes
 
     left_behind, absorb = [], Lanes.absorb
@@ -83,6 +83,8 @@ def test_ctrl_c_reaches_a_long_call_into_the_core(monkeypatch):
         absorb(engine, job, points, start)
 
     monkeypatch.setattr(Lanes, "absorb", interrupted)
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores the signal.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     model = nn.Sequential(nn.Conv2d(8, 64, 5), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 20_000))
     with pytest.raises(KeyboardInterrupt):
         clever(model, torch.rand(1, 8, 40, 40), screen=False, anchor=False, engine="lanes", chunk=64)

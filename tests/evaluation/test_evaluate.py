@@ -9,6 +9,7 @@ from scipy import stats
 from torch import nn
 
 from pyclever import BPDA, Attack, CleverWarning, Defended, MultiShield, audit, evaluate
+from pyclever.defences.registry import DEFENCES
 from pyclever.evaluation.figures import interval, tally
 from toys import Wrapped, convnet, labelled, linear, quantised
 
@@ -301,9 +302,7 @@ def test_an_eps_in_pixel_levels_gets_a_warning():
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize(
-    "defence", ["blur", "crop", "rotation", "flip", "jpeg", "bit-depth", "smoothing", "temporal-median", "shuffle"]
-)
+@pytest.mark.parametrize("defence", DEFENCES)
 def test_video_attacks_and_defences_on_cuda(defence):
     model, x = linear(3 * 4 * 8 * 8, 2).cuda(), torch.rand(6, 3, 4, 8, 8)
     y = model(x.cuda()).argmax(1).cpu()

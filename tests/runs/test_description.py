@@ -15,7 +15,7 @@ from torch import nn
 import pyclever
 from pyclever import Attack, CleverWarning, Defended, MultiShield
 from pyclever.loaders.code import load_function
-from pyclever.runs.kinds.score import Scoring
+from pyclever.runs.kinds.score import ScoreTask
 
 X = torch.linspace(0.1, 0.9, 32).view(4, 1, 2, 4)
 DATA = X, torch.tensor([0, 1, 2, 0])
@@ -205,7 +205,7 @@ def test_a_folder_without_a_description_gets_one_when_it_resumes(run, tmp_path):
 def test_a_setting_that_is_newer_than_the_folder_counts_as_its_default(tmp_path, monkeypatch):
     def later(*, novelty="auto"): ...
 
-    monkeypatch.setattr(Scoring, "FUNCTIONS", (*Scoring.FUNCTIONS, later))
+    monkeypatch.setattr(ScoreTask, "FUNCTIONS", (*ScoreTask.FUNCTIONS, later))
     folder = shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "run")
     x = torch.tensor([[0.9, 0.1, 0, 1], [0.4, 0.5, 1, 0], [0.3, 0.7, 0, 0]]).view(3, 1, 2, 2)
     options = {"norm": "inf", "batches": 20, "samples": 2, "radius": 5.0}

@@ -321,7 +321,7 @@ def test_an_interrupted_suite_and_a_lone_shard_are_unfinished(suite, monkeypatch
     text = HEAD + PGD + '[[attacks]]\nattack = "fgsm"\n'
     suite(HEAD + PGD + "steps = 4")
     with monkeypatch.context() as patch:
-        patch.setattr("pyclever.attacks.catalogue.fgsm", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr("pyclever.attacks.pgd.fgsm", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             suite(text)
     assert "This suite is unfinished: 1 cells lack inputs" in pyclever.report("out").text

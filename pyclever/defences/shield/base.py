@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pyclever.adapter.inputs import as_batch, as_labels
 from pyclever.adapter.modules import in_eval_mode
-from pyclever.arguments import finite_number, whole_number
+from pyclever.adapter.structure import Defence, Rejection, Structure
+from pyclever.arguments import finite_number, whole_number, with_options
 from pyclever.errors import name_inputs, warn
 
 ABSTAIN = -1
@@ -30,7 +31,7 @@ class RiskCoverage(NamedTuple):
     risk: Tensor
 
 
-class Shield(nn.Module):
+class Shield(Defence):
     """Logits choose a class, which is rejected if its cost, taken from a second output, is above the threshold."""
 
     _LEAST_COST = -math.inf
@@ -50,11 +51,13 @@ class Shield(nn.Module):
 
     @threshold.setter
     def threshold(self, value: float) -> None:
-        if finite_number("threshold", value) < self._LEAST_COST:
-            raise ValueError(
-                f"threshold must be at least {self._LEAST_COST:g}, or every input is rejected; got {value}"
-            )
-        self._threshold = float(value)
+        self._threshold = self._checked_threshold(value)
+
+    @classmethod
+    def _checked_threshold(cls, value: Any) -> float:
+        if finite_number("threshold", value) < cls._LEAST_COST:
+            raise ValueError(f"threshold must be at least {cls._LEAST_COST:g}, or every input is rejected; got {value}")
+        return float(value)
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.threshold, dtype=torch.float64)
@@ -86,6 +89,19 @@ class Shield(nn.Module):
         """The rejection score's worth for selective prediction, on inputs x with classes y, as CPU tensors."""
         predicted, scores = self._surveyed(x, chunk)
         return risk_coverage(scores, predicted != as_labels(y, len(scores)))
+
+    def _structure(self) -> Structure:
+        threshold = {"threshold": self.threshold}
+        return Structure(
+            self.classifier,
+            rejection=Rejection(self.threshold, self._aligner()),
+            description=with_options(type(self).__name__, threshold),
+            settings={**threshold, "defence": None},
+        )
+
+    def _aligner(self) -> Callable[[Tensor], Any] | None:
+        """The model that gives the second output, if that is a classifier of its own."""
+        return None
 
     def _outputs(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The logits, and the second output. Both are (N, K)."""

@@ -6,8 +6,6 @@ from torch import Tensor
 
 from pyclever.adapter.output_probe import class_scores
 from pyclever.defences.shield.base import Shield
-from pyclever.scoring.result import CleverResult
-from pyclever.scoring.shield import shield_scores
 
 
 class MultiShield(Shield):
@@ -54,5 +52,5 @@ class MultiShield(Shield):
         leads = torch.arange(second.shape[1], device=second.device) == top.indices[:, :1]
         return torch.where(leads, top.values[:, 1:], top.values[:, :1]) - second
 
-    def _clever(self, x: Tensor, arguments: dict[str, Any]) -> CleverResult:
-        return shield_scores(self.classifier, self.aligner, self.threshold, x, arguments)
+    def _aligner(self) -> Callable[[Tensor], Any]:
+        return self.aligner

@@ -81,9 +81,6 @@ class NeuralRejection(Shield):
     def _costs(self, second: Tensor) -> Tensor:
         return -second
 
-    def _clever(self, x: Tensor, arguments: dict[str, Any]) -> Any:
-        raise TypeError("CLEVER is defined for a MultiShield, and not for Neural Rejection: use evaluate()")
-
 
 def _held_out(features: Tensor, labels: Tensor, classes: int) -> Tensor:
     """Decision values from machines that did not see the input, or the combiner would learn to trust them blindly."""

@@ -5,16 +5,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyclever.arguments import with_options
+from pyclever.adapter.structure import structure_of
 from pyclever.attacks.api import Attack
-from pyclever.defences.defended import Defended, known_layout
-from pyclever.defences.shield.base import Shield
 from pyclever.errors import naming_inputs
 from pyclever.evaluation.api import evaluate
 from pyclever.evaluation.figures import LEVEL, SHARES, shown
@@ -24,36 +22,44 @@ from pyclever.loaders.data.inputs import Inputs
 from pyclever.runs.files import Row, replacing, rows_from
 from pyclever.runs.folder import CURVE, RESULTS, UNIVERSAL
 from pyclever.runs.kinds.accuracy import aligned, curve_of, statistics_of
-from pyclever.runs.kinds.base import Measured, Summary, Task
+from pyclever.runs.kinds.base import Measured, Summary, Task, required
 from pyclever.runs.kinds.cost import costing
 from pyclever.runs.kinds.distortion import FAILED, METRICS, distortions, mean_of
 from pyclever.runs.prefetch import read
+from pyclever.runs.schema import CLASS, FINITE, NUMBER, SETTINGS, TEXT, filled, one_of
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.norms import norm_name
 
 FAILURES = ("attack_failed", "nonfinite_output")
+ATTACK_SETTINGS = {**SETTINGS, "eps": filled([FINITE]), "adaptive": (bool, int)}
+OUTCOME = {"predicted": int, "target": int, "attacked": filled([int]), "judged": filled([bool])}
 _OFFLINE = tuple(name for name in METRICS if name != "lpips")  # That downloads a network.
 
 
-class Attacking(Task):
+class AttackTask(Task):
     NAME, FUNCTIONS = "attack", (evaluate,)
     COLUMNS = ("predicted", "target", "status", "attacked", "broken_at", "attack", "distance", "queries")
     STATISTICS = ("robust_accuracy", "clean_accuracy")
+    NUMBERS, SECTION, HAS_EXAMPLES = ("distance",), "attack", True
+    SETTINGS_SHAPE: ClassVar = {**ATTACK_SETTINGS, "defence?": TEXT}
+    STATE_SHAPE: ClassVar = {"fitting_seconds?": FINITE}
+    ROW_SHAPE: ClassVar = {
+        **dict.fromkeys(("broken_at", "distance", "queries", "megabytes?"), NUMBER),
+        **{"label": int, "attack": TEXT, "attacked": CLASS, "outcome": OUTCOME, "adaptive": bool},
+        **{"seconds?": FINITE, "distortion?": {...: (*NUMBER, one_of(FAILED))}},
+    }
 
     def __init__(self, model: Any, options: Mapping[str, Any], metrics: Collection[str] = _OFFLINE) -> None:
         super().__init__(model, options)
-        self.metrics, self._layout = metrics, options.get("layout") or known_layout(model)
+        self.metrics, self._layout = metrics, options.get("layout") or structure_of(model).layout
         listed = self.options.get("attack", "auto")
         self._attacks = list(listed) if isinstance(listed, list | tuple) else [listed]
-        self.settings["defence"] = None
-        if isinstance(model, Defended):
-            self.settings["defence"] = model._describe()
-        elif isinstance(model, Shield):
-            self.settings["defence"] = with_options(type(model).__name__, {"threshold": model.threshold})
+        self.settings["defence"] = structure_of(model).description
 
     def subjects(self) -> dict[str, Callable[[Tensor], Any]]:
         surrogates = {f"surrogate {i}": one.options["surrogate"] for i, one in self._named("transfer")}
-        return {"model": self.model._bare if isinstance(self.model, Defended) else self.model, **surrogates}
+        structure = structure_of(self.model)  # A shield's weights include its detector's.
+        return {"model": self.model if structure.rejection else structure.classifier, **surrogates}
 
     def prepare(
         self, folder: Path, inputs: Inputs, indices: Sequence[int], stored: dict[str, Any] | None
@@ -135,14 +141,6 @@ class Attacking(Task):
             {CURVE: [{"eps": figures.eps, **statistics_of(figures, names)} for figures in curve]},
             f"robust accuracy is unknown; the status column of {RESULTS} says why" if unknown else None,
         )
-
-
-def required(labels: Sequence[int | None]) -> list[int]:
-    if None in labels:
-        raise ValueError(
-            "accuracy needs labels for every input: an array y, a column label, or a folder for each class"
-        )
-    return [label for label in labels if label is not None]
 
 
 def outcomes_of(result: Evaluation) -> list[Row]:

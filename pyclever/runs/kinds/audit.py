@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import median
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -14,14 +15,22 @@ from pyclever.errors import name_inputs
 from pyclever.evaluation.figures import interval, with_interval
 from pyclever.runs.files import Row
 from pyclever.runs.kinds.base import Measured, Summary
-from pyclever.runs.kinds.score import Scoring, fit_columns
+from pyclever.runs.kinds.score import ScoreTask, fit_columns
+from pyclever.runs.schema import NUMBER
 from pyclever.scoring.api import clever
 
 
-class Auditing(Scoring):
+class AuditTask(ScoreTask):
     NAME, FUNCTIONS, BLOCK_SECONDS = "audit", (clever, audit), 60.0
-    COLUMNS = (*Scoring.COLUMNS, "refined", "attack_distance", "reached", "audit_status", "findings")
-    STATISTICS = ("refined_median", "distance_median", *Scoring.STATISTICS)
+    COLUMNS = (*ScoreTask.COLUMNS, "refined", "attack_distance", "reached", "audit_status", "findings")
+    STATISTICS = ("refined_median", "distance_median", *ScoreTask.STATISTICS)
+    NUMBERS = (*ScoreTask.NUMBERS, "refined", "attack_distance")
+    DISTANCES = ("refined_median", "distance_median", *ScoreTask.DISTANCES)
+    SECTION, HAS_EXAMPLES = "audit", True
+    ROW_SHAPE: ClassVar = {
+        **ScoreTask.ROW_SHAPE,
+        **{"refined": NUMBER, "attack_distance": NUMBER, "audit_status": str, "findings": str},
+    }
 
     def measure(self, x: Tensor, labels: list[int | None], advance: Callable[[float], object], keep: bool) -> Measured:
         result = audit(self.model, x, progress=advance, keep_adversarial=keep, **self.options)

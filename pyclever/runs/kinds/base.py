@@ -1,10 +1,10 @@
-"""What the runner needs to know about a command."""
+"""What the runner needs to know about a kind of run."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
@@ -19,6 +19,7 @@ from pyclever.threat.flows import parse_threat
 
 # These change a result by rounding at most, so a run may go on with others.
 _FREE = ("chunk", "backend", "engine", "progress", "keep_adversarial")
+SectionName = Literal["score", "audit", "attack", "shield", "statistics"]
 
 
 @dataclass(frozen=True)
@@ -40,23 +41,44 @@ class Summary:
 
 
 class Task:
-    NAME: ClassVar[str]
-    FUNCTIONS: ClassVar[tuple[Callable[..., Any], ...]]  # Whose keyword arguments are the options.
-    COLUMNS: ClassVar[tuple[str, ...]]
-    STATISTICS: ClassVar[tuple[str, ...]]  # The first is the headline.
-    NEEDS_LABELS: ClassVar[bool] = True
-    BLOCK_SECONDS: ClassVar[float] = 60.0  # What a kill may cost. An attack gains much from a large block.
+    """A kind of run is a subclass. An instance measures one model with one set of options."""
 
-    def __init__(self, model: Callable[[Tensor], Any], options: Mapping[str, Any]) -> None:
-        self.model, self.options = model, dict(options)
-        parameters = (one for function in self.FUNCTIONS for one in inspect.signature(function).parameters.values())
-        defaults = {one.name: one.default for one in parameters if one.kind == one.KEYWORD_ONLY}
+    NAME: ClassVar[str]  # As in the registry.
+    # Their keyword arguments are the options, and must include bounds, seed, precision, output and output_kind.
+    FUNCTIONS: ClassVar[tuple[Callable[..., Any], ...]]
+    COLUMNS: ClassVar[tuple[str, ...]]  # Of results.csv. One is "predicted", and one "status".
+    NUMBERS: ClassVar[tuple[str, ...]] = ()  # The columns that may be NaN or infinite, and are NaN after an error.
+    STATISTICS: ClassVar[tuple[str, ...]]  # The first is the headline.
+    DISTANCES: ClassVar[tuple[str, ...]] = ()  # The statistics that mean nothing for a model near chance.
+    SECTION: ClassVar[SectionName] = "statistics"  # Of a report.
+    NEEDS_LABELS: ClassVar[bool] = True
+    HAS_EXAMPLES: ClassVar[bool] = False
+    BLOCK_SECONDS: ClassVar[float] = 60.0  # What a kill may cost. An attack gains much from a large block.
+    # What a folder must hold to be read, as shapes of runs/schema.py.
+    SETTINGS_SHAPE: ClassVar[Mapping[Any, Any]] = {}
+    STATE_SHAPE: ClassVar[Mapping[Any, Any]] = {}
+    ROW_SHAPE: ClassVar[Mapping[Any, Any]] = {}
+
+    @classmethod
+    def parameters(cls) -> dict[str, Any]:
+        """Each option, with its default."""
+        found = (one for function in cls.FUNCTIONS for one in inspect.signature(function).parameters.values())
+        return {one.name: one.default for one in found if one.kind == one.KEYWORD_ONLY}
+
+    @classmethod
+    def check_options(cls, options: Mapping[str, Any]) -> None:
+        defaults = cls.parameters()
         if unknown := [name for name in options if name not in defaults]:
-            raise TypeError(f"{self.NAME} takes no option {unknown[0]!r}")
+            raise TypeError(f"{cls.NAME} takes no option {unknown[0]!r}")
         if lacking := [
             name for name, default in defaults.items() if default is inspect.Parameter.empty and name not in options
         ]:
-            raise TypeError(f"{self.NAME} needs the option {lacking[0]!r}")
+            raise TypeError(f"{cls.NAME} needs the option {lacking[0]!r}")
+
+    def __init__(self, model: Callable[[Tensor], Any], options: Mapping[str, Any]) -> None:
+        self.model, self.options = model, dict(options)
+        defaults = self.parameters()
+        self.check_options(options)
         self.settings = {
             name: _plain(name, value) for name, value in {**defaults, **options}.items() if name not in _FREE
         }
@@ -65,11 +87,6 @@ class Task:
             for name, value in defaults.items()
             if name not in _FREE and value is not inspect.Parameter.empty
         }
-
-    @classmethod
-    def for_inputs(cls, options: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
-        """The options, and for an attack on videos that a loader has arranged, their layout."""
-        return {**options, **({"layout": "CTHW"} if inputs.video_model is not None and cls.NEEDS_LABELS else {})}
 
     def subjects(self) -> dict[str, Callable[[Tensor], Any]]:
         """The models whose weights identify the run. The first gives the classes."""
@@ -101,6 +118,14 @@ class Task:
     def summarise(self, rows: Sequence[Row]) -> Summary:
         """From the journal's records, without the errors."""
         raise NotImplementedError
+
+
+def required(labels: Sequence[int | None]) -> list[int]:
+    if None in labels:
+        raise ValueError(
+            "accuracy needs labels for every input: an array y, a column label, or a folder for each class"
+        )
+    return [label for label in labels if label is not None]
 
 
 def _plain(name: str, value: Any) -> Any:

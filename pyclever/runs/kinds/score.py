@@ -12,16 +12,19 @@ from pyclever.columns import Columns, numbers
 from pyclever.errors import warn
 from pyclever.runs.files import Row
 from pyclever.runs.folder import RESULTS
-from pyclever.runs.kinds.base import Measured, Summary, Task
+from pyclever.runs.kinds.base import Measured, SectionName, Summary, Task
+from pyclever.runs.schema import CLASS, FINITE, NUMBER, SETTINGS, TEXT
 from pyclever.scoring.api import clever
 from pyclever.scoring.result import CAVEAT, FAILURES, CleverResult
 from pyclever.threat.norms import norm_name
 
 _QUANTILES = {"min": 0, "p5": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "max": 1}
 _MOST_CAPPED = 0.2
+_NUMBERS = ("score", "low", "high", "margin", "lipschitz", "radius")
+_DISTANCES = ("median", "mean", "min", "p5", "p25", "p75", "p95", "max")
 
 
-class Scoring(Task):
+class ScoreTask(Task):
     NAME: ClassVar[str] = "score"
     FUNCTIONS: ClassVar[tuple] = (clever,)
     COLUMNS: ClassVar[tuple[str, ...]] = (
@@ -36,7 +39,15 @@ class Scoring(Task):
         "radius",
         "fit_status",
     )
-    STATISTICS: ClassVar[tuple[str, ...]] = ("median", "mean", "min", "p5", "p25", "p75", "p95", "max", "accuracy")
+    STATISTICS: ClassVar[tuple[str, ...]] = (*_DISTANCES, "accuracy")
+    NUMBERS: ClassVar[tuple[str, ...]] = _NUMBERS
+    DISTANCES: ClassVar[tuple[str, ...]] = _DISTANCES
+    SECTION: ClassVar[SectionName] = "score"
+    SETTINGS_SHAPE: ClassVar = {**SETTINGS, "radius": (*FINITE, str), "batches": int, "samples": int}
+    ROW_SHAPE: ClassVar = {
+        **dict.fromkeys(_NUMBERS, NUMBER),
+        **{"target": CLASS, "fit_status": TEXT, "maxima": [NUMBER], "fit": [NUMBER]},
+    }
     NEEDS_LABELS: ClassVar[bool] = False
     BLOCK_SECONDS: ClassVar[float] = 15.0
 

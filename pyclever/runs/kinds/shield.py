@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -16,17 +16,18 @@ from pyclever.evaluation.api import evaluate
 from pyclever.loaders.data.inputs import Inputs
 from pyclever.runs.bytecode import digest
 from pyclever.runs.files import Row, rows_from
-from pyclever.runs.kinds.attack import outcomes_of, required
-from pyclever.runs.kinds.base import Measured, Summary, Task
+from pyclever.runs.kinds.attack import ATTACK_SETTINGS, OUTCOME, outcomes_of
+from pyclever.runs.kinds.base import Measured, Summary, Task, required
 from pyclever.runs.kinds.shield_summary import MAIN, summarise
 from pyclever.runs.prefetch import read
+from pyclever.runs.schema import FINITE, NUMBER, filled
 
 MOST_TRAINING = 5000
 _CHUNK = 16
 _BASELINES = {"Neural Rejection": 1, "Deep Neural Rejection": 3}  # Their layers.
 
 
-class Shielding(Task):
+class ShieldTask(Task):
     """The first writer calibrates, on the inputs asked of it. Its thresholds then hold for the whole run."""
 
     NAME, FUNCTIONS = "shield", (evaluate,)
@@ -47,6 +48,10 @@ class Shielding(Task):
         "non_adaptive_robust_accuracy",
         "non_adaptive_correct_or_rejected",
     )
+    NUMBERS, SECTION, HAS_EXAMPLES = ("rejection_score",), "shield", True
+    SETTINGS_SHAPE = ATTACK_SETTINGS
+    STATE_SHAPE: ClassVar = {"thresholds": {MAIN: FINITE}}
+    ROW_SHAPE: ClassVar = {"label": int, "rejection_score": NUMBER, "outcomes": filled({...: OUTCOME})}
 
     def __init__(
         self,

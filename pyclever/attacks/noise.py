@@ -1,0 +1,23 @@
+"""Random noise as an attack."""
+
+from torch import Tensor
+
+from pyclever.attacks.criterion import Criterion
+from pyclever.attacks.generators import InputGenerators
+from pyclever.attacks.record import LP_NORMS, AttackRecord, Budget
+from pyclever.threat.balls import Balls
+from pyclever.threat.flows import FLOW
+from pyclever.threat.steps import furthest
+
+
+def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget) -> Tensor:
+    return furthest(balls, generators.uniform(balls.centers.shape[1]).to(balls.centers) - 0.5)
+
+
+NOISE = AttackRecord(
+    _run,
+    "A random point on the edge of the ball, or a random flow: the baseline that an attack must beat.",
+    norms=(*LP_NORMS, FLOW),
+    budget=None,
+    needs_gradients=False,
+)

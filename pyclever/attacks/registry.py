@@ -1,0 +1,29 @@
+"""The built-in attacks. docs/architecture.md says how to add one."""
+
+from typing import TYPE_CHECKING
+
+from pyclever.registry import Registry
+
+if TYPE_CHECKING:
+    from pyclever.attacks.record import AttackRecord
+
+ATTACKS: "Registry[AttackRecord]" = Registry(
+    {
+        "fgsm": "pyclever.attacks.pgd:FGSM",
+        "pgd": "pyclever.attacks.pgd:PGD",
+        "momentum-pgd": "pyclever.attacks.pgd:MOMENTUM_PGD",
+        "apgd-ce": "pyclever.attacks.apgd:APGD_CE",
+        "apgd-dlr": "pyclever.attacks.apgd:APGD_DLR",
+        "apgd-t": "pyclever.attacks.apgd:APGD_T",
+        "fmn": "pyclever.attacks.min_norm:FMN",
+        "square": "pyclever.attacks.square:SQUARE",
+        "nes": "pyclever.attacks.nes:NES",
+        "noise": "pyclever.attacks.noise:NOISE",
+        "ssim": "pyclever.attacks.ssim:SSIM",
+        "stadv": "pyclever.attacks.stadv:STADV",
+        "flicker": "pyclever.attacks.temporal:FLICKER",
+        "sparse-frames": "pyclever.attacks.temporal:SPARSE_FRAMES",
+        "universal": "pyclever.attacks.universal:UNIVERSAL",
+        "transfer": "pyclever.attacks.transfer:TRANSFER",
+    }
+)

@@ -1,0 +1,72 @@
+"""What the rest of the library knows of a built-in defence, and one of them with its options."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from pyclever.adapter.bpda import bypass
+from pyclever.arguments import OptionTable, checked_options, one_of
+from pyclever.defences.registry import DEFENCES
+from pyclever.layouts import as_frames, from_frames, time_axis
+
+
+@dataclass(frozen=True, kw_only=True)
+class DefenceRecord:
+    """`random` and `has_gradients` have no defaults: a wrong one would weaken the adaptive attack without a sign."""
+
+    apply: Callable[..., Tensor]  # From a batch and the options to a batch.
+    summary: str  # Its line in docs/defences.md.
+    random: bool | Callable[[Mapping[str, Any]], bool]  # Attacks then average over it. It may go by the options.
+    has_gradients: bool  # Otherwise they pass it as if it were the identity.
+    options: OptionTable = field(default_factory=dict)
+    needs_video: bool = False  # It gets clips (clips, frames, channels, height, width).
+    needs_bounds: bool = False  # It gets values in [0, 1].
+    needs_layout: bool = False  # It gets `layout=`.
+    leaves_bounds: bool = False
+
+
+def checked_defence(name: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    return checked_options(one_of("defence, unless it is a function,", name, DEFENCES), options, DEFENCES[name].options)
+
+
+@dataclass(frozen=True)
+class BuiltInDefence:
+    name: str
+    options: Mapping[str, Any]
+    bounds: tuple[float, float] | None
+    layout: str | None
+    clips: int  # That follow each other in one input.
+
+    @property
+    def record(self) -> DefenceRecord:
+        return DEFENCES[self.name]
+
+    @property
+    def random(self) -> bool:
+        return random(self.options) if callable(random := self.record.random) else random
+
+    def __call__(self, x: Tensor) -> Tensor:
+        step = self._in_unit_range if self.record.needs_bounds else self._applied
+        return step(x) if self.record.has_gradients else bypass(step, x, x)
+
+    def _applied(self, x: Tensor) -> Tensor:
+        options = {**self.options, **({"layout": self.layout} if self.record.needs_layout else {})}
+        if not self.record.needs_video:
+            return self.record.apply(x, **options)
+        time_axis(x.shape[1:], self.layout, f"the defence {self.name}")
+        frames = as_frames(x, self.layout)
+        changed = self.record.apply(frames.unflatten(1, (self.clips, -1)).flatten(0, 1), **options)
+        return from_frames(changed.reshape(frames.shape), x, self.layout)
+
+    def _in_unit_range(self, x: Tensor) -> Tensor:
+        if self.bounds is None:
+            raise ValueError(f"the defence {self.name} needs the inputs' range, but bounds is None")
+        lower, upper = self.bounds
+        unit = (x - lower) / (upper - lower)
+        if (unit - 0.5).abs().max() > 0.501:
+            raise ValueError(
+                f"the defence {self.name} got values from {x.min():g} to {x.max():g}: give Defended the inputs' bounds"
+            )
+        return lower + (upper - lower) * self._applied(unit.clamp(0, 1))

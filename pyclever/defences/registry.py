@@ -1,0 +1,22 @@
+"""The built-in defences. docs/architecture.md says how to add one."""
+
+from typing import TYPE_CHECKING
+
+from pyclever.registry import Registry
+
+if TYPE_CHECKING:
+    from pyclever.defences.record import DefenceRecord
+
+DEFENCES: "Registry[DefenceRecord]" = Registry(
+    {
+        "blur": "pyclever.defences.spatial:BLUR",
+        "crop": "pyclever.defences.spatial:CROP",
+        "rotation": "pyclever.defences.spatial:ROTATION",
+        "flip": "pyclever.defences.spatial:FLIP",
+        "jpeg": "pyclever.defences.coding:JPEG",
+        "bit-depth": "pyclever.defences.coding:BIT_DEPTH",
+        "smoothing": "pyclever.defences.smoothing:SMOOTHING",
+        "temporal-median": "pyclever.defences.temporal:MEDIAN",
+        "shuffle": "pyclever.defences.temporal:SHUFFLE",
+    }
+)

@@ -1,0 +1,22 @@
+"""Randomised smoothing."""
+
+import torch
+from torch import Tensor
+
+from pyclever.arguments import positive_integer, positive_number
+from pyclever.defences.record import DefenceRecord
+
+
+def add_noise(x: Tensor, sigma: float, votes: int) -> Tensor:
+    """One draw. Defended takes the commonest class of `votes` of them."""
+    return x + sigma * torch.randn_like(x)
+
+
+SMOOTHING = DefenceRecord(
+    apply=add_noise,
+    summary="The commonest class under Gaussian noise. It gives no certificate.",
+    options={"sigma": (0.25, positive_number), "votes": (101, positive_integer)},
+    random=True,
+    has_gradients=True,
+    leaves_bounds=True,
+)

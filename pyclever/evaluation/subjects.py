@@ -1,0 +1,98 @@
+"""The model under evaluation, in one form for a plain, a defended and a shielded one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, Protocol
+
+from torch import Tensor, nn
+
+from pyclever.adapter.model import Model
+from pyclever.adapter.modules import in_eval_mode
+from pyclever.adapter.outputs import Output
+from pyclever.adapter.random_state import random_state_kept
+from pyclever.adapter.structure import Structure, structure_of
+from pyclever.errors import warn
+from pyclever.evaluation.adapting import Adapter
+from pyclever.evaluation.plans import needs_gradients, repeated_non_adaptively, spelt_out
+from pyclever.evaluation.shielded import Shielded
+from pyclever.evaluation.stages import InputBlock, Stage, behind_defence, direct
+
+
+class Subject(Protocol):
+    judge: Model  # The whole model, with any defence. Its classes decide what is an example.
+    attacked: Model  # What the attacker knows of it.
+    undeclared: Model  # Without what a defence declares, such as its randomness. Warnings are about this.
+    batched_as: Model  # If this one is random, the inputs are attacked one at a time.
+    adaptive: bool
+    description: Mapping[str, Any]  # Its part of the settings.
+
+    def stages(self, block: InputBlock) -> dict[str, Stage]:
+        """In the order in which they run. The last is the one that was asked for."""
+
+    def defend(self, surrogate: Model) -> Model:
+        """Another classifier, behind as much of the defence as the attacker knows."""
+
+
+def open_subject(model: Callable[[Tensor], Any], adapter: Adapter, *, adaptive: bool) -> Subject:
+    structure = structure_of(model)
+    if structure.rejection:
+        return Shielded(model, adapter, adaptive=adaptive)
+    if structure.preprocess is None and adapter.transform is None:
+        return Plain(structure, adapter)
+    if isinstance(model, nn.Module) and structure.preprocess:
+        adapter.stack.enter_context(in_eval_mode(model))
+    return Preprocessed(structure, adapter, adaptive=adaptive)
+
+
+def adapted_surrogate(subject: Subject, adapter: Adapter, surrogate: Any) -> Model:
+    try:
+        found = replace(adapter, output=Output())(surrogate, transformed=subject.adaptive)
+    except Exception as error:
+        error.add_note("This is the surrogate, which must take the inputs of the model that is attacked.")
+        raise
+    for doubt in found.doubts:
+        warn(f"Of the surrogate: {doubt}")
+    return subject.defend(found)
+
+
+class Plain:
+    adaptive = True  # It has nothing to hide from the attack.
+
+    def __init__(self, structure: Structure, adapter: Adapter) -> None:
+        gradients = needs_gradients(adapter.options.attacks)
+        self.judge = self.attacked = self.undeclared = self.batched_as = adapter(
+            structure.classifier, gradients=gradients
+        )
+        self.description = structure.settings
+
+    def stages(self, block: InputBlock) -> dict[str, Stage]:
+        return {"classifier": direct(block, block.criterion(block.victim(self.judge)))}
+
+    def defend(self, surrogate: Model) -> Model:
+        return surrogate
+
+
+class Preprocessed:
+    """Behind a transform, the steps of a Defended, or both."""
+
+    def __init__(self, structure: Structure, adapter: Adapter, *, adaptive: bool) -> None:
+        self._structure, self._x, self.adaptive, self.description = structure, adapter.x, adaptive, structure.settings
+        options, gradients = adapter.options, needs_gradients(adapter.options.attacks)
+        self.undeclared = self._bare = adapter(structure.classifier, gradients=gradients)
+        self.judge = self._behind_the_steps(self.undeclared)
+        if adapter.transform is not None:
+            self._bare = adapter(structure.classifier, gradients=gradients, transformed=False)
+        if self.judge.random:  # The steps' draws are seeded too.
+            adapter.stack.enter_context(random_state_kept(self.judge.device))
+        self.attacked = self.batched_as = self.judge if adaptive else self._bare
+        self._repeated = repeated_non_adaptively(spelt_out(options.attacks, options.norm, self._bare))
+
+    def stages(self, block: InputBlock) -> dict[str, Stage]:
+        unaware = self._repeated if self.adaptive else block.options.attacks
+        return {"defended": behind_defence(block, self.judge, self._bare, unaware, adaptive=self.adaptive)}
+
+    def defend(self, surrogate: Model) -> Model:
+        return self._behind_the_steps(surrogate) if self.adaptive else surrogate
+
+    def _behind_the_steps(self, model: Model) -> Model:
+        return model if self._structure.preprocess is None else self._structure.preprocess(model, self._x)

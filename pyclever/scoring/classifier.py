@@ -1,0 +1,70 @@
+"""The scores of one classifier, from checked arguments."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyclever.adapter.model import Model
+from pyclever.adapter.session import HALVES, adapted, warn_of_the_output
+from pyclever.backends.base import STREAM_VERSION
+from pyclever.backends.select import choose_backend
+from pyclever.errors import warn
+from pyclever.fit.api import warn_if_few
+from pyclever.fit.result import DEFAULT_PENALTY
+from pyclever.progress import reporting
+from pyclever.scoring.estimation import ScoreOptions
+from pyclever.scoring.measure import measure
+from pyclever.scoring.result import CleverResult
+from pyclever.threat.balls import require_representable, typical_step
+
+Progress = bool | Callable[[float], object]
+
+
+def classifier_scores(
+    model: Callable[[Tensor], Any], x: Tensor, options: ScoreOptions, progress: Progress = False
+) -> CleverResult:
+    box, precision = options.bounds, options.precision
+    with adapted(
+        model, x, box.sides, precision, options.seed, transform=options.transform, output=options.output
+    ) as net:
+        if options.radius != "auto":
+            require_representable("radius", float(options.radius), net.accurate_dtype)
+        chosen, reason = choose_backend(options.backend, net.device, net.dtype)
+        warn_if_few(options.batches)
+        _warn_of(net)
+        with reporting(progress, len(x)) as advance:
+            score_rows, choices = measure(net, chosen, x, options, advance)
+    score_rows.warn_of_doubts()
+    settings = {
+        **vars(options),
+        "bounds": box.describe(),
+        "backend": chosen.NAME,
+        "backend_reason": reason,
+        **net.describe(precision),
+        **choices,
+        "penalty": DEFAULT_PENALTY,
+        "stream_version": STREAM_VERSION,
+    }
+    result = score_rows.result(chosen.NAME, settings)
+    _warn_if_rounded_away(net, x, typical_step(options.norm, result.radius.nanmedian().item(), x[0].numel()))
+    return result
+
+
+def _warn_of(model: Model) -> None:
+    if model.random:
+        warn(
+            f"The model's outputs differ between two calls on the same input.{model.hint} The scores describe one draw "
+            "of its randomness. If that is not intended, call .eval() on the modules that it uses."
+        )
+    warn_of_the_output(model, "and inflates the scores")
+
+
+def _warn_if_rounded_away(model: Model, x: Tensor, step: float) -> None:
+    dtype = model.autocast or model.dtype
+    if dtype in HALVES and step < torch.finfo(dtype).eps * x.abs().mean().item() / 4:
+        warn(
+            f"{dtype} rounds away most of a perturbation of this radius (about {step:.2g} an element), so the points "
+            "hardly leave the input. Use precision='float32'."
+        )
