@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 def trained(
     build: Callable[[], nn.Module], x: Tensor, y: Tensor, *, epochs: int, eps: float = 0.0, seed: int = 0
 ) -> nn.Module:
-    """Seeded and on one thread, since a suite goes on only with the very weights that it began with."""
+    """Seeded and on one thread, since a suite resumes only with the very weights that it began with."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

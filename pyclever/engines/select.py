@@ -51,7 +51,7 @@ class EngineSelector:
     """The engines for one call. They hold copies of the weights, so none outlives it."""
 
     def __init__(self, plain: Loop, balls: Balls, pairs: ClassPairs, points: int) -> None:
-        """For a call of so many points in all, of which the balls and the contest are typical."""
+        """For a call of so many points in all, of which the balls and the class pairs are typical."""
         self._largest = min(plain.chunk, points)
         self.plain, last = plain, pairs.rivals.shape[1] - 1
         self._balls, self._pairs = balls[:1], ClassPairs(pairs.predicted[:1], pairs.rivals[:1, :: max(1, last)])

@@ -38,7 +38,7 @@ class Request:
 
 
 def choose(selector: EngineSelector, balls: Balls, pairs: ClassPairs, request: Request) -> tuple[Choice, list[str]]:
-    """The choice for a call of which the balls and the contest are typical, and notes on how it was made."""
+    """The choice for a call of which the balls and the class pairs are typical, and notes on how it was made."""
     on_gpu = selector.plain.model.device.type == "cuda" and selector.plain.backend.NAME == "triton"
     if request.engine != "auto":
         if request.engine == "tensor_core" and request.precision in ("tf32", "bfloat16"):

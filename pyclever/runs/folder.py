@@ -18,7 +18,7 @@ CURVE, RISK, THUMBNAILS = "curve.csv", "risk_coverage.csv", "thumbnails.npz"
 UNIVERSAL = "universal.npy"
 SUMMARY_FILES = (STATISTICS, SUMMARY, CURVE, RISK, THUMBNAILS)  # They exist only while the run is complete.
 ERROR = "error"
-RETRIED = (ERROR, "attack_failed")  # The statuses of inputs that are measured again when a run goes on.
+RETRIED = (ERROR, "attack_failed")  # The statuses of inputs that are measured again when a run resumes.
 REWRITTEN = "run its command again, which writes it anew from the rows"
 _LOCKS = ".locks"
 

@@ -150,8 +150,8 @@ def test_8_bit_examples_survive_being_saved(attack, norm, eps):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (lambda: {"attack": "stadv"}, 'pass norm="flow"'),
-        (lambda: {"attack": "pgd", "norm": "flow"}, 'must be "stadv" or "noise"'),
+        (lambda: {"attack": "stadv"}, 'stadv is for norm="flow"'),
+        (lambda: {"attack": "pgd", "norm": "flow"}, 'must be one of "auto", "noise", "stadv"'),
         (lambda: {"norm": "flow"}, "a flow moves the pixels of images or videos"),
         (lambda: {"attack": "universal"}, r"needs more: pass pyclever.Attack\('universal', data"),
         (lambda: {"attack": Attack("nes", sample=3)}, "nes has no option 'sample'. Did you mean 'samples'"),

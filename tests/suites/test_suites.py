@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import pytest
 import torch
 
 import pyclever
+from pyclever.attacks.pgd import FGSM
 from pyclever.cli.main import main
 from pyclever.runs.kinds import attack as attacking
 from pyclever.runs.kinds.distortion import mean_of
@@ -321,7 +323,9 @@ def test_an_interrupted_suite_and_a_lone_shard_are_unfinished(suite, monkeypatch
     text = HEAD + PGD + '[[attacks]]\nattack = "fgsm"\n'
     suite(HEAD + PGD + "steps = 4")
     with monkeypatch.context() as patch:
-        patch.setattr("pyclever.attacks.pgd.fgsm", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(
+            "pyclever.attacks.pgd.FGSM", replace(FGSM, run=lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        )
         with pytest.raises(KeyboardInterrupt):
             suite(text)
     assert "This suite is unfinished: 1 cells lack inputs" in pyclever.report("out").text

@@ -37,7 +37,7 @@ def logits_of(spec, folder, weights=None, size=None, **video_options):
 
 
 @pytest.mark.parametrize(
-    ("name", "filming", "moments"),
+    ("name", "video_options", "moments"),
     [
         ("r2plus1d_18", {"frames": 4}, range(29, 36, 2)),
         ("mvit_v2_s", {}, range(2, 63, 4)),

@@ -17,7 +17,7 @@ from pyclever.runs.files import Row
 from pyclever.scoring.radius import parse_radius
 from pyclever.threat.flows import parse_threat
 
-# These change a result by rounding at most, so a run may go on with others.
+# These change a result by rounding at most, so a run may resume with others.
 _FREE = ("chunk", "backend", "engine", "progress", "keep_adversarial")
 SectionName = Literal["score", "audit", "attack", "shield", "statistics"]
 
