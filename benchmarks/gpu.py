@@ -24,6 +24,7 @@ from pyclever.adapter.chunks import scoring_chunk
 from pyclever.adapter.model import Model
 from pyclever.backends.select import load_backend
 from pyclever.diagnostics.baseline import best_plain_loop
+from pyclever.engines.precision import relative_errors
 from pyclever.errors import first_line
 from pyclever.threat.balls import Balls
 from subjects import SOURCE, imagenet_network, network, real
@@ -85,7 +86,7 @@ def against_the_loop(name, ratios, **engine):
         inputs = math.ceil(inputs * min(64, 1.3 * least / max(taken - setup, 1e-3)))
     if engine["engine"] == "auto":
         found, exact = result, clever(model, x[:1], engine="plain", precision="float32", **options)
-    error = (found.maxima[: len(exact)] / exact.maxima - 1).abs().median()
+    error = relative_errors(found.maxima[: len(exact)], exact.maxima).median()
     cost = taken / (inputs * 3200)
     ratios[name] = loop / cost
     speeds = duration(cost), f"{duration(loop)} ({chunk})", f"**{loop / cost:.1f}×**", f"{half / cost:.1f}×"

@@ -35,17 +35,13 @@ def measure(name, path, options):
     from pathlib import Path
 
     import pyclever
-    from subjects import layers_of
+    from pyclever.diagnostics.networks import untrained
 
     def megabytes(field):
         return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
     weights, x = torch.load(path)
-    if SOURCE.startswith("published"):
-        model = network(name)[0]
-    else:
-        layers, features = layers_of(name)
-        model = torch.nn.Sequential(*layers, torch.nn.Linear(features, 10))
+    model = network(name)[0] if SOURCE.startswith("published") else untrained(name)
     model.load_state_dict(weights)
     Path("/proc/self/clear_refs").write_text("5")  # Resets this process's peak.
     before, began = megabytes("VmRSS"), time.perf_counter()

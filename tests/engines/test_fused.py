@@ -65,7 +65,7 @@ def test_one_launch_reduces_every_rival(launches):
 
 
 @pytest.mark.parametrize("norm", NORMS)
-def test_the_dense_path_takes_no_input_gradient_in_pytorch(norm):
+def test_the_dense_path_takes_no_input_gradient_in_pytorch(norm, monkeypatch):
     layers = (
         nn.Linear(75, 131),
         nn.BatchNorm1d(131),
@@ -76,10 +76,15 @@ def test_the_dense_path_takes_no_input_gradient_in_pytorch(norm):
     )
     mean = torch.rand(3, 1, 1)
     model = Wrapped(nn.Sequential(*layers), lambda net, z: net(((z - mean.to(z)) / 0.3).view(len(z), -1)))
-    rows, forward = [], model.function
-    model.function = lambda net, z: rows.append(len(z)) or forward(net, z)
+    rows, grad = [], torch.autograd.grad
+
+    def watched(outputs, inputs, *more, **options):
+        rows.extend([len(inputs)] if inputs[0].numel() == 75 else [])
+        return grad(outputs, inputs, *more, **options)
+
+    monkeypatch.setattr(torch.autograd, "grad", watched)
     assert not compared(with_statistics(model), torch.rand(2, 3, 5, 5), "fused_dense", norm=norm, samples=1)
-    assert rows.count(40) == 1  # The reference's. The engine runs the model on probes alone.
+    assert rows.count(40) == 2  # The reference's, one for each rival. The engine takes them on probes alone.
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,8 @@ def test_a_wrong_value_is_named_or_does_no_harm(tmp_path, monkeypatch, sample, n
         except ValueError as error:
             messages.append(str(error))
     assert len(messages) > 20
-    assert [text for text in messages if f"{name} is damaged" not in text] == []
+    named = (f"{name} is damaged", f"{name} has the command 'x'")
+    assert [text for text in messages if not any(words in text for words in named)] == []
 
 
 def test_a_row_a_note_and_the_summarys_text_are_named(tmp_path):
