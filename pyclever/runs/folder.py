@@ -68,14 +68,14 @@ class Folder:
 
     def lines(self) -> Iterator[Row]:
         """A last line without its end was torn by a kill, or is being written."""
-        command = (self.manifest() or {}).get("command")
+        manifest = self.manifest()
         for path in sorted((self.path / JOURNALS).glob("*-of-*.jsonl")):
             with path.open("rb") as file:
                 for place, line in enumerate(file, 1):
                     if line.endswith(b"\n"):
                         try:
                             found = schema.parsed(line)
-                            schema.require_shape(found, schema.line_shape(command, found))
+                            schema.require_shape(found, schema.line_shape(manifest, found))
                         except ValueError as error:
                             raise ValueError(
                                 f"line {place} of {path} is damaged ({error}): delete it, and it is measured again"

@@ -50,13 +50,13 @@ def manifest_shape(manifest: dict[str, Any]) -> dict[Any, Any]:
     return {**_MANIFEST, **({"settings": kind.SETTINGS_SHAPE, "state": kind.STATE_SHAPE} if kind else {})}
 
 
-def line_shape(command: str | None, line: dict[str, Any]) -> dict[Any, Any]:
+def line_shape(manifest: dict[str, Any] | None, line: dict[str, Any]) -> dict[Any, Any]:
     if "tuning" in line:
         return {"tuning": dict}
     row = {"id": str, "status": str, "label": CLASS, "fingerprint": TEXT}
     if line.get("status") == "error":
         return {**row, "error": str}
-    own = KINDS[command].ROW_SHAPE if command else {}
+    own = KINDS[manifest["command"]].row_shape(manifest) if manifest else {}
     return {**row, "predicted": CLASS, "correct": (bool, NoneType), "examples?": str, **own}
 
 

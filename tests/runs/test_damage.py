@@ -5,8 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from torch.utils.data import TensorDataset
 
 import pyclever
+from toys import labelled, linear
 
 TESTS = Path(__file__).parents[1]
 FILES = [("runs/format-1", "run.json"), ("runs/format-1", "summary.json"), ("suites/format-1/out", "suite.json")]
@@ -78,3 +80,18 @@ def test_a_row_a_note_and_the_summarys_text_are_named(tmp_path):
     (cell / "note-0-of-1.json").write_text('{"failure": null}')
     with pytest.raises(ValueError, match=r"note-0-of-1\.json is damaged"):
         pyclever.report(suite)
+
+
+@pytest.mark.parametrize(("adaptive", "stages"), [(True, 4), (False, 2)])
+def test_a_shields_row_that_lacks_a_stage_is_named(tmp_path, adaptive, stages):
+    model = linear()
+    shield, data = pyclever.MultiShield(model, model), TensorDataset(*labelled(model, 2, 12))
+    pyclever.run("shield", shield, data, tmp_path, eps=0.01, attack="fgsm", steps=1, adaptive=adaptive)
+    journal = tmp_path / "rows/0-of-1.jsonl"
+    text = journal.read_text()
+    keys = json.loads(text.splitlines()[-1])["outcomes"]
+    assert len(keys) == stages
+    for key in keys:
+        journal.write_text(text.replace(f'"{key}"', '"other"', 1))
+        with pytest.raises(ValueError, match=rf"is damaged \(outcomes.{key} is missing"):
+            pyclever.report(tmp_path)

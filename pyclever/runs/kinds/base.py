@@ -60,6 +60,10 @@ class Task:
     ROW_SHAPE: ClassVar[Mapping[Any, Any]] = {}
 
     @classmethod
+    def row_shape(cls, manifest: Mapping[str, Any]) -> Mapping[Any, Any]:
+        return cls.ROW_SHAPE
+
+    @classmethod
     def parameters(cls) -> dict[str, Any]:
         """Each option, with its default."""
         found = (one for function in cls.FUNCTIONS for one in inspect.signature(function).parameters.values())

@@ -20,7 +20,8 @@ from pyclever.runs.kinds.attack import ATTACK_SETTINGS, OUTCOME, outcomes_of
 from pyclever.runs.kinds.base import Measured, Summary, Task, required
 from pyclever.runs.kinds.shield_summary import MAIN, summarise
 from pyclever.runs.prefetch import read
-from pyclever.runs.schema import FINITE, NUMBER, filled
+from pyclever.runs.schema import FINITE, NUMBER
+from pyclever.threat.flows import FLOW
 
 MOST_TRAINING = 5000
 _CHUNK = 16
@@ -51,7 +52,15 @@ class ShieldTask(Task):
     NUMBERS, SECTION, HAS_EXAMPLES = ("rejection_score",), "shield", True
     SETTINGS_SHAPE = ATTACK_SETTINGS
     STATE_SHAPE: ClassVar = {"thresholds": {MAIN: FINITE}}
-    ROW_SHAPE: ClassVar = {"label": int, "rejection_score": NUMBER, "outcomes": filled({...: OUTCOME})}
+
+    @classmethod
+    def row_shape(cls, manifest: Mapping[str, Any]) -> Mapping[Any, Any]:
+        adaptive, norm = manifest["settings"]["adaptive"], manifest["settings"]["norm"]
+        stages = ("classifier", "non-adaptive", "adaptive")[: 2 + adaptive]
+        outcomes = {f"{name}/{stage}": OUTCOME for name in manifest["state"]["thresholds"] for stage in stages}
+        if adaptive and norm != FLOW:
+            outcomes[f"{MAIN}/aligner"] = OUTCOME
+        return {"label": int, "rejection_score": NUMBER, "outcomes": outcomes}
 
     def __init__(
         self,
