@@ -123,6 +123,14 @@ def test_a_new_defence_gets_eot_and_bpda(add, tmp_path, capsys):
     assert [(cell["mode"], cell["robust_accuracy"]) for cell in cells[1:]] == [("blind", 0.5), ("adaptive", 0.5)]
 
 
+def test_a_defence_with_one_draw_for_a_batch_is_drawn_anew_for_each_vote(add):
+    add(DEFENCES, "shift", NEW_DEFENCE.replace("rand_like(x)", "rand(x.shape[1:])"), "DITHER")
+    x = torch.tensor([[0.9, 0.45]])  # A step of 1 gives class 1 in 4.5% of the draws, and the vote never does.
+    defended = pyclever.Defended(lambda z: 2 * z + torch.tensor([0.1, 0]), "shift", step=1)
+    found = {pyclever.evaluate(defended, x, [0], eps=0, attack="fgsm", seed=seed).status for seed in range(60)}
+    assert found == {("robust",)}
+
+
 def test_a_new_kind_of_run(add, tmp_path, capsys, monkeypatch):
     add(KINDS, "margin", NEW_KIND, "MarginTask")
     found = pyclever.run("margin", lambda z: 2 * z, "data.npz", "first")
@@ -132,9 +140,10 @@ def test_a_new_kind_of_run(add, tmp_path, capsys, monkeypatch):
     assert main(f"margin {DATA} --out second --fail-below mean_gap=1".split()) == 3
     assert (tmp_path / "second" / "results.csv").read_text().startswith("id,label,predicted,status,gap,")
     assert "mean gap" in pyclever.report(["first", "second"], "report.html").text
+    assert "output kind" in (tmp_path / "report.html").read_text(encoding="utf-8")  # Every option of its own.
     monkeypatch.delitem(KINDS.homes, "margin")
     for use in (pyclever.Run.open, pyclever.report):
-        with pytest.raises(ValueError, match="has the command 'margin', and this pyclever knows score, audit"):
+        with pytest.raises(ValueError, match=r"has the command 'margin', and this pyclever knows .*audit"):
             use("first")
     assert json.loads((tmp_path / "first" / "run.json").read_text())["format"] == 1
 
@@ -155,6 +164,9 @@ def test_a_defence_is_as_random_and_as_differentiable_as_its_record_says(name):
         {"layout": "CTHW"} if record.needs_layout else {}
     )
     assert torch.equal(record.apply(x, **options), record.apply(x, **options)) != bool(record.random)
+    if record.random:
+        twins = record.apply(x[[0] * 32], **options)
+        assert (twins != twins[0]).any() == record.draws_by_row
     output = record.apply(x.requires_grad_() if record.has_gradients else x, **options)
     if record.has_gradients:
         assert torch.autograd.grad(output.square().sum(), x)[0].any()
@@ -167,7 +179,7 @@ def test_an_attack_is_what_its_record_says(name):
     record, model, passes = ATTACKS[name], linear(3 * 4 * 8 * 8, 2), []
     x, y = labelled(model, 2, 3, 4, 8, 8)
     needed = {"surrogate": model, "data": (1 - x, y)}
-    attack = pyclever.Attack(name, **{key: needed[key] for key in record.needs_one_of[:1]})
+    attack = pyclever.Attack(name, **{key: needed[key] for key in list(record.needs_one_of)[:1]})
 
     def count_passes(**options):
         def watched(z):

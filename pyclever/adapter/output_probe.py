@@ -29,6 +29,8 @@ def settled(asked: Output, result: Any, rows: int, more: Callable[[], Tensor]) -
     `result` carries its autograd graph if the model has one. `more` gives the chosen entry at further inputs.
     """
     doubts = _doubts_of_the_entry(result, rows) if asked.key == "auto" else []
+    if asked.key == "auto" and getattr(result, "_fields", None) == ("logits", "rejected"):
+        doubts.append("The model wraps a shield, whose rejections are then ignored. Pass the shield itself.")
     found = as_rows(select(result, asked.key), rows)
     single, source = found.shape[1] == 1, _source(found)
     if asked.kind == "labels" or (asked.kind == "auto" and single and not found.is_floating_point()):

@@ -37,12 +37,13 @@ class Attack:
         self.name = one_of("attack, unless it is a function,", name, (AUTO, *ATTACKS))
         self.options = checked_options(name, options, options_of(name))
         if name != AUTO and (needed := ATTACKS[name].needs_one_of) and all(self.options[one] is None for one in needed):
-            raise ValueError(
-                f"the attack {name} needs more: pass pyclever.Attack({name!r}, {needed[0]}=...), or use a suite"
-            )
+            call = f"pyclever.Attack({name!r}, {'='.join(next(iter(needed.items())))})"
+            raise ValueError(f"the attack {name} needs more: pass {call}, or use a suite")
         shown = {key: _shown(value) for key, value in self.options.items() if key in options and value is not None}
         self.__name__ = with_options(name, shown)
-        self._fitted_on = {_key(single) for single in self.options["data"][0]} if self.options.get("data") else set()
+        self._preparation = None if name == AUTO else ATTACKS[name].preparation
+        data = self.options["data"] if self._preparation == "perturbation" else None
+        self._fitted_on = {_key(single) for single in data[0]} if data else set()
 
     def __repr__(self) -> str:
         return f"Attack({self.__name__})"
@@ -74,9 +75,9 @@ def require_norm(attack: str | Callable[..., Any], norm: float | str) -> None:
         return
     name, norms = name_of(attack), ATTACKS[attack].norms if isinstance(attack, str) else LP_NORMS
     if norm not in norms:
-        own = " and ".join('norm="flow", with eps in pixels' if one == FLOW else norm_name(one) for one in norms)
+        own = " or ".join('norm="flow", with eps in pixels' if one == FLOW else norm_name(one) for one in norms)
         others = ", ".join(f'"{one}"' for one in (AUTO, *ATTACKS) if one == AUTO or norm in ATTACKS[one].norms)
-        raise ValueError(f"the attack {name} is for {own}. With norm={norm!r} the attack must be one of {others}.")
+        raise ValueError(f"the attack {name} is for {own}. In {norm_name(norm)} the attack must be one of {others}.")
 
 
 def arguments_for(function: Callable[..., Any], own: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,8 @@ class AttackRecord:
     needs_gradients: bool = True  # Of the model that is attacked.
     needs_video: bool = False
     random: bool = True  # So that a restart is a new try.
-    needs_one_of: Sequence[str] = ()  # Options, without which it cannot run.
+    needs_one_of: Mapping[str, str] = field(default_factory=dict)  # Options that it cannot do without, with examples.
+    preparation: Literal["surrogate", "perturbation"] | None = None  # What evaluation/preparing.py makes ready for it.
     # From the number of classes and whether it is targeted, to further arguments for each of its rounds.
     variants: Callable[[int, bool], Sequence[Mapping[str, Any]]] = lambda classes, targeted: [{}]
 

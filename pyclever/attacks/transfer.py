@@ -54,5 +54,6 @@ TRANSFER = AttackRecord(
     "Momentum PGD on a `surrogate`, which must take the same inputs. The model itself is only asked for its class.",
     {"surrogate": (None, _model)},
     needs_gradients=False,
-    needs_one_of=("surrogate",),
+    needs_one_of={"surrogate": "model"},
+    preparation="surrogate",
 )

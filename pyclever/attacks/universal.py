@@ -63,5 +63,6 @@ UNIVERSAL = AttackRecord(
     "returned as `.perturbation`, and can be given back as `perturbation`.",
     {"data": (None, _pair), "perturbation": (None, _single)},
     random=False,
-    needs_one_of=("data", "perturbation"),
+    needs_one_of={"data": "(x, y)", "perturbation": "tensor"},
+    preparation="perturbation",
 )

@@ -28,7 +28,8 @@ def add_threat(parser: argparse.ArgumentParser) -> Any:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = add_threat(parser)
     names = f"auto, {', '.join(ATTACKS)} or file.py:function"
-    add("--attack", nargs="+", default=["auto"], help=f"{names}; several give the worst case (default: auto)")
+    rules = "several give the worst case; to set their options, which some require, use a suite"
+    add("--attack", nargs="+", default=["auto"], help=f"{names}; {rules} (default: auto)")
     add("--target", type=common.index_or_name, help="a class index, top2, least_likely or random (default: untargeted)")
     add("--transform", metavar="SPEC", help="file.py:function, a step without gradients before the model")
     names = f"{', '.join(DEFENCES)} or file.py:function"

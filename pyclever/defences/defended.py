@@ -91,19 +91,14 @@ class Defended(Defence):
         for step in self._steps():
             if isinstance(step, BuiltInDefence):
                 step = replace(step, layout=step.layout or layout or self._layout)
-                if (
-                    noisy and step.record.needs_bounds and step.bounds
-                ):  # Noise leaves the bounds, and a codec cannot follow it.
-                    x = x.clamp(*step.bounds)
+                if noisy and step.record.needs_bounds and step.bounds:
+                    x = x.clamp(*step.bounds)  # Noise leaves the bounds, and a codec cannot follow it.
                 noisy |= step.record.leaves_bounds
             x = step(x)
         return x
 
     def _votes(self) -> int | None:
-        counts = (
-            one.options["votes"] for one in self._steps() if isinstance(one, BuiltInDefence) and "votes" in one.options
-        )
-        return max(counts, default=None)
+        return max((one.votes for one in self._steps() if isinstance(one, BuiltInDefence) and one.votes), default=None)
 
     def _describe(self) -> str:
         """A function among the options stands as its name, without the address that differs in each process."""
@@ -118,10 +113,13 @@ class Defended(Defence):
         with torch.no_grad():
             defence(model.transformed(model.take(x[:1])))
         random = any(step.random for step in self._steps())
+        by_row = all(
+            isinstance(one, BuiltInDefence) and (one.record.draws_by_row or not one.random) for one in self._steps()
+        )
         return replace(
             model,
             defence=defence,
             random=model.random or random,
             votes=self._votes() or model.votes,
-            draws_by_row=random and not model.random and all(isinstance(one, BuiltInDefence) for one in self._steps()),
+            draws_by_row=random and not model.random and by_row,
         )

@@ -21,6 +21,8 @@ class DefenceRecord:
     random: bool | Callable[[Mapping[str, Any]], bool]  # Attacks then average over it. It may go by the options.
     has_gradients: bool  # Otherwise they pass it as if it were the identity.
     options: OptionTable = field(default_factory=dict)
+    draws_by_row: bool = False  # Each row gets a draw of its own, so many draws can share one batch.
+    votes_option: str | None = None  # The option that counts its draws, if its class is a majority vote.
     needs_video: bool = False  # It gets clips (clips, frames, channels, height, width).
     needs_bounds: bool = False  # It gets values in [0, 1].
     needs_layout: bool = False  # It gets `layout=`.
@@ -46,6 +48,10 @@ class BuiltInDefence:
     @property
     def random(self) -> bool:
         return random(self.options) if callable(random := self.record.random) else random
+
+    @property
+    def votes(self) -> int | None:
+        return None if self.record.votes_option is None else self.options[self.record.votes_option]
 
     def __call__(self, x: Tensor) -> Tensor:
         step = self._in_unit_range if self.record.needs_bounds else self._applied

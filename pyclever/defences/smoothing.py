@@ -18,5 +18,7 @@ SMOOTHING = DefenceRecord(
     options={"sigma": (0.25, positive_number), "votes": (101, positive_integer)},
     random=True,
     has_gradients=True,
+    draws_by_row=True,
+    votes_option="votes",
     leaves_bounds=True,
 )

@@ -63,6 +63,7 @@ CROP = DefenceRecord(
     options={"scale": (0.8, partial(positive_number, most=1))},
     random=True,
     has_gradients=True,
+    draws_by_row=True,
 )
 ROTATION = DefenceRecord(
     apply=rotation,
@@ -70,6 +71,7 @@ ROTATION = DefenceRecord(
     options={"degrees": (15.0, partial(positive_number, most=180))},
     random=True,
     has_gradients=True,
+    draws_by_row=True,
 )
 FLIP = DefenceRecord(
     apply=flip,
@@ -77,4 +79,5 @@ FLIP = DefenceRecord(
     options={"probability": (0.5, partial(positive_number, most=1))},
     random=lambda options: options["probability"] < 1,
     has_gradients=True,
+    draws_by_row=True,
 )

@@ -44,5 +44,6 @@ SHUFFLE = DefenceRecord(
     options={"window": (4, partial(whole_number, least=2))},
     random=True,
     has_gradients=True,
+    draws_by_row=True,
     needs_video=True,
 )

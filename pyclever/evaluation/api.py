@@ -147,8 +147,8 @@ def _result(outcomes: dict[str, Outcomes], subject: Subject, options: AttackOpti
     _, asked = outcomes.popitem()
     asked.warn_of_doubts()
     parts = {name: part.result({**settings, "adaptive": name != "non-adaptive"}, {}) for name, part in outcomes.items()}
-    fitted = (one.options.get("perturbation") for one in options.attacks if isinstance(one, Attack))
-    perturbation = next((one for one in fitted if one is not None), None)
+    fitted = (one for one in options.attacks if isinstance(one, Attack) and one._preparation == "perturbation")
+    perturbation = next((one.options["perturbation"] for one in fitted), None)
     return asked.result({**settings, "adaptive": subject.adaptive}, parts, perturbation)
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 LEVEL = 0.95
-SHARES = ("clean_accuracy", "attack_success_rate", "robust_accuracy")
+SHARES_UNDER_ATTACK = ("attack_success_rate", "robust_accuracy")
+SHARES = ("clean_accuracy", *SHARES_UNDER_ATTACK)
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def repeated_non_adaptively(attacks: Sequence[Planned]) -> list[Planned]:
     An attack without gradients gains nothing from that, and one that was prepared has nothing to repeat.
     """
     return [
-        one for one in attacks if not (record := record_of(one)) or (record.needs_gradients and not record.needs_one_of)
+        one for one in attacks if not (record := record_of(one)) or (record.needs_gradients and not record.preparation)
     ]
 
 

@@ -24,9 +24,9 @@ def prepared(
         return attack
     if ATTACKS[attack.name].needs_video:
         time_axis(model.shape, model.layout, f"the attack {attack.name}")
-    if "surrogate" in attack.options:
+    if attack._preparation == "surrogate":
         return attack._with(surrogate=adapt(attack.options["surrogate"]))
-    if "perturbation" not in attack.options:
+    if attack._preparation is None:
         return attack
     attack._require_unseen(x)
     given = attack.options["perturbation"]

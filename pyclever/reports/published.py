@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from pyclever.evaluation.figures import SHARES
+from pyclever.evaluation.figures import SHARES, SHARES_UNDER_ATTACK
 from pyclever.loaders.data.sheets import ABSENT, TOTALS, Sheet, column_names, number_reader, read_sheet
 from pyclever.reports.blocks import Section
 from pyclever.reports.ranking import Entry, ranking_section
@@ -90,7 +90,7 @@ def _places(sheet: Sheet, path: Path) -> dict[str, int]:
             raise ValueError(f"{path} has both {sheet.header[found[0]]} and {sheet.header[found[1]]}: keep one of them")
         if found:
             places[name] = found[0]
-    if not {"model", "clean_accuracy"} <= places.keys() or not places.keys() & set(SHARES[1:]):
+    if not {"model", "clean_accuracy"} <= places.keys() or not places.keys() & set(SHARES_UNDER_ATTACK):
         raise ValueError(
             f"{path} needs the columns model, clean_accuracy, and attack_success_rate or robust_accuracy, but has "
             f"{', '.join(sheet.header[:12])}. For a suite or a run, give its folder."

@@ -74,6 +74,8 @@ class Record:
         given = self.run.settings
         names = [name for name in _ALWAYS if name in given] + [name for name in _IF_SET if given.get(name)]
         names += [name for name, usual in _IF_UNUSUAL.items() if given.get(name, usual) != usual]
+        if self.section == "statistics":  # Nothing says which of its settings matter.
+            names = list(given)
         return {
             "model": self.model,
             "inputs": f"{len(self.rows):,}" + ("" if self.run.complete else " so far"),

@@ -113,7 +113,7 @@ def clever(
         samples=count("samples", samples),
         bounds=box,
         seed=whole_number("seed", seed, least=0, most=2**64 - 1),
-        screen=flag("screen", screen) and target is None and order == 1,
+        screen=flag("screen", screen) and target is None,
         anchor=flag("anchor", anchor),
         order=whole_number("order", order, least=1, most=2),
         engine=one_of("engine", engine, ("auto", *ENGINES)),

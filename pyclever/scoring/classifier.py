@@ -1,6 +1,7 @@
 """The scores of one classifier, from checked arguments."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ Progress = bool | Callable[[float], object]
 def classifier_scores(
     model: Callable[[Tensor], Any], x: Tensor, options: ScoreOptions, progress: Progress = False
 ) -> CleverResult:
+    options = replace(options, screen=options.screen and options.order == 1)
     box, precision = options.bounds, options.precision
     with adapted(
         model, x, box.sides, precision, options.seed, transform=options.transform, output=options.output

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from pyclever.evaluation.figures import SHARES, Figures
+from pyclever.evaluation.figures import SHARES, SHARES_UNDER_ATTACK, Figures
 from pyclever.reports.statistics import Estimate, median_of
 from pyclever.runs.files import Row
 from pyclever.runs.kinds.accuracy import curve_of, statistics_of, withstood
@@ -109,7 +109,7 @@ def standings(suite: StoredSuite) -> list[Standing]:
             f"mean_{share}": fmean(getattr(one, share) if one else math.nan for one in counted)
             if counted and worst
             else None
-            for share in SHARES[1:]
+            for share in SHARES_UNDER_ATTACK
         }
         scored = scores.get((model, threat[0])) if mode == UNDEFENDED and threat[2] is None else None
         names = dict(zip(keys, (model, defence, mode, *threat), strict=True))

@@ -134,9 +134,9 @@ def _defences(found: Sequence[Standing], settings: Settings) -> Iterator[Block]:
     if all(one.names["mode"] == UNDEFENDED for one in found):
         return
     columns = {
-        "clean": (BLIND, SHARES[0]),
-        "blind attacks": (BLIND, SHARES[2]),
-        "adaptive attacks": (ADAPTIVE, SHARES[2]),
+        "clean": (BLIND, "clean_accuracy"),
+        "blind attacks": (BLIND, "robust_accuracy"),
+        "adaptive attacks": (ADAPTIVE, "robust_accuracy"),
     }
     cells = {name: [_share(both[mode], share) for both in pairs.values()] for name, (mode, share) in columns.items()}
     shares = {name: [math.nan if one.value is None else one.value for one in some] for name, some in cells.items()}
@@ -152,7 +152,7 @@ def _defences(found: Sequence[Standing], settings: Settings) -> Iterator[Block]:
 
 
 def _share(one: Standing, share: str) -> TableCell:
-    if one.worst is None or (one.status != OK and share != SHARES[0]):
+    if one.worst is None or (one.status != OK and share != "clean_accuracy"):
         return TableCell(one.status, math.nan, alarm=True)
     return share_cell(getattr(one.worst, share), one.worst.intervals[share])
 

@@ -77,7 +77,7 @@ def test_a_dynamically_quantised_model_is_attacked_one_row_at_a_time(hidden):
     result = evaluate(model, x, y, eps=0.4, attack="square", queries=60)
     assert (result.clean_accuracy, result.robust_accuracy) == (1.0, 0.0)
     assert (torch.cat([net(one[None]) for one in result.adversarial]).argmax(1) != y).all()
-    with pytest.raises(ValueError, match=r"quantised.*These attacks need none: square, nes"):
+    with pytest.raises(ValueError, match=r"quantised.*These attacks need none: .*square"):
         evaluate(model, x, y, eps=0.4)
 
 
@@ -88,7 +88,7 @@ def test_a_model_in_numpy(leaving):
         assert (
             evaluate(leaving, 2 * x, [0, 0], eps=0.2, attack=attack, queries=200, bounds=(0, 2)).robust_accuracy == 0.5
         )
-    with pytest.raises(ValueError, match=r"no gradient path.*These attacks need none: square, nes"):
+    with pytest.raises(ValueError, match=r"no gradient path.*These attacks need none: .*square"):
         evaluate(leaving, 2 * x, [0, 0], eps=0.2, bounds=(0, 2))
 
 

@@ -12,7 +12,8 @@ from pyclever import Defended, evaluate
 from pyclever.defences.registry import DEFENCES
 from toys import labelled, linear, quantised
 
-IMAGE_DEFENCES = [name for name, record in DEFENCES.items() if not record.needs_video and not record.leaves_bounds]
+NOISY = ("smoothing",)  # They draw for each element.
+IMAGE_DEFENCES = [name for name, record in DEFENCES.items() if not record.needs_video and name not in NOISY]
 
 
 def step(name, x, **options):

@@ -11,9 +11,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def options(record):
-    return ", ".join(
-        f"`{name}`" if usual is None else f"`{name}={usual:g}`" for name, (usual, _) in record.options.items()
-    )
+    shown = {name: "" if usual is None else f"={usual!r}" for name, (usual, _) in record.options.items()}
+    return ", ".join(f"`{name}{value.removesuffix('.0')}`" for name, value in shown.items())
 
 
 def attack_row(name, record):

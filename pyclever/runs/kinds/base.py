@@ -44,7 +44,7 @@ class Task:
     """A kind of run is a subclass. An instance measures one model with one set of options."""
 
     NAME: ClassVar[str]  # As in the registry.
-    # Their keyword arguments are the options, and must include bounds, seed, precision, output and output_kind.
+    # Their keyword-only arguments are the options. These include bounds, seed, precision, chunk, output, output_kind.
     FUNCTIONS: ClassVar[tuple[Callable[..., Any], ...]]
     COLUMNS: ClassVar[tuple[str, ...]]  # Of results.csv. One is "predicted", and one "status".
     NUMBERS: ClassVar[tuple[str, ...]] = ()  # The columns that may be NaN or infinite, and are NaN after an error.

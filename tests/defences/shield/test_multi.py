@@ -8,6 +8,7 @@ import torch
 from scipy import optimize
 from torch import nn
 
+import pyclever
 from pyclever import CleverWarning, MultiShield, audit, evaluate
 from toys import DUAL, NORMS, assert_close, convnet, linear, quick
 
@@ -267,3 +268,14 @@ def test_the_shield_is_left_as_found():
     quick(shield, x)
     assert all(part.training for part in shield.modules())
     torch.testing.assert_close(dict(shield.state_dict()), before, rtol=0, atol=0)
+
+
+def test_a_wrapped_shield_is_not_taken_for_its_classifier_in_silence():
+    with pytest.warns(CleverWarning, match="wraps a shield, whose rejections are then ignored"):
+        pyclever.evaluate(nn.Sequential(MultiShield(*HALVES)), X, [0, 1, 0, 2], eps=0.01, attack="fgsm")
+
+
+def test_a_second_order_score_screens_the_shields_classes_but_not_a_classifiers():
+    model, x = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 3)), torch.rand(1, 3)
+    results = (quick(one, x, order=2, radius=0.5) for one in (MultiShield(model, model), model))
+    assert [result.settings["screen"] for result in results] == [True, False]
