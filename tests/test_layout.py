@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent / "pyclever"
 LAYERS = [
-    {"errors", "compiled", "progress", "registry", "keys"},
+    {"errors", "compiled", "progress", "registry", "keys", "methods"},
     {"arguments", "extras"},
     {"columns", "layouts"},
     {"threat", "adapter"},

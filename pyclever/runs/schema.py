@@ -41,6 +41,7 @@ _MANIFEST = {
     "first_input": {"id": str, "fingerprint": str},
     "sources": {...: str},
     "description?": {...: TEXT},
+    "methods?": {...: lambda version: type(version) is int and version > 0},
 }
 SUMMARY = {"inputs": int, "failed": int, "removed": [str], "failure": TEXT, "statistics": {...: NUMBER}}
 

@@ -15,6 +15,7 @@ from pyclever.engines.run_tuning import tuning_as_one
 from pyclever.errors import naming_inputs
 from pyclever.layouts import as_frames
 from pyclever.loaders.data.inputs import Inputs
+from pyclever.methods import pinned
 from pyclever.progress import reporting
 from pyclever.runs.description import Description
 from pyclever.runs.examples import save_block, save_clip
@@ -84,6 +85,7 @@ class Writer:
                 "sampled_from": None if plan.sample is None else len(inputs.ids),
                 "keep_adversarial": plan.keep_adversarial,
             },
+            "methods": {method.name: method.version() for method in task.METHODS},
             "models": models,
             "first_input": {"id": inputs.ids[first.index], "fingerprint": first.fingerprint},
             "sources": dict(plan.sources),
@@ -117,6 +119,7 @@ class Writer:
             # A start that failed before its first row, on a wrong flag, binds nobody.
             if stored is not None and (done or len(folder.active()) > 1):
                 require_same(folder.path, stored, self.manifest, self.task.defaults, self._description)
+                self.manifest["methods"] = stored.get("methods", {})
                 self.task.prepare(folder.path, self.inputs, chosen, stored["state"])
             else:
                 state = self.task.prepare(folder.path, self.inputs, chosen, None)
@@ -168,6 +171,7 @@ class Writer:
         size, started = self._first_block, False
         shown = self.share.leads and self.plan.progress
         with (
+            pinned(self.manifest["methods"]),
             tuning_as_one(len(todo), precision),
             reporting(shown, len(todo)) as advance,
             closing(stream(self.inputs, todo, self.shape, self.most)) as reads,

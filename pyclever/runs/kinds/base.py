@@ -13,6 +13,7 @@ from pyclever.attacks.api import Attack
 from pyclever.columns import Columns
 from pyclever.errors import name_of
 from pyclever.loaders.data.inputs import Inputs
+from pyclever.methods import Method
 from pyclever.runs.files import Row
 from pyclever.scoring.radius import parse_radius
 from pyclever.threat.flows import parse_threat
@@ -51,6 +52,7 @@ class Task:
     STATISTICS: ClassVar[tuple[str, ...]]  # The first is the headline.
     DISTANCES: ClassVar[tuple[str, ...]] = ()  # The statistics that mean nothing for a model near chance.
     SECTION: ClassVar[SectionName] = "statistics"  # Of a report.
+    METHODS: ClassVar[tuple[Method, ...]] = ()  # Those with several versions that its results depend on.
     NEEDS_LABELS: ClassVar[bool] = True
     HAS_EXAMPLES: ClassVar[bool] = False
     BLOCK_SECONDS: ClassVar[float] = 60.0  # What a kill may cost. An attack gains much from a large block.
