@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pyclever.adapter.bpda import bypass
 from pyclever.adapter.outputs import Output
@@ -20,6 +20,7 @@ class Model:
     device: torch.device
     shape: torch.Size  # Of one input.
     output: Output = field(default_factory=Output)
+    hidden: tuple[nn.Module, ...] = ()  # The modules that it runs without owning them, as a plain function does.
     writes_input: bool = True
     fixed_rows: int | None = None  # The only size of batch that it takes.
     fewest_rows: int = 1  # 2 if it fails on a batch of one, as after squeeze().
@@ -42,6 +43,11 @@ class Model:
     def accurate_dtype(self) -> torch.dtype:
         """What points, norms and results are computed in."""
         return torch.float64 if self.dtype == torch.float64 else torch.float32
+
+    @property
+    def modules(self) -> list[nn.Module]:
+        """All that it runs, as far as the probe has seen."""
+        return [*(self.function.modules() if isinstance(self.function, nn.Module) else ()), *self.hidden]
 
     def describe(self, precision: str) -> dict[str, Any]:
         """Its part of a result's settings."""

@@ -1,8 +1,11 @@
 """The state of the user's modules: setting what a measurement needs, and putting everything back."""
 
+import inspect
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from types import CellType
 from typing import Any
 
 import torch
@@ -60,24 +63,36 @@ def watching_modules(known: nn.Module | None) -> Iterator[list[nn.Module]]:
         yield hidden
 
 
-def has_hooks(module: nn.Module) -> bool:
-    """Whether any hook would run with the module, other than one of ``watching_modules`` in another thread."""
+def has_hooks(modules: Iterable[nn.Module]) -> bool:
+    """Whether any hook would run with the modules, other than one of ``watching_modules`` in another thread."""
     kinds = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
     tables = [getattr(nn.modules.module, f"_global_{kind}") for kind in kinds]
-    tables += [getattr(part, f"_{kind}") for part in module.modules() for kind in kinds]
+    tables += [getattr(part, f"_{kind}") for part in modules for kind in kinds]
     return any(getattr(hook, "__module__", None) != __name__ for table in tables for hook in list(table.values()))
 
 
-def attributes(function: Any) -> list[Any]:
-    """Enough of a module's attributes to notice a counter, a log or a running statistic."""
+def attributes(function: Any, modules: Iterable[nn.Module]) -> list[Any]:
+    """Enough of a model's state to notice a counter, a log or a running statistic."""
 
     def summary(value: Any) -> Any:
         if isinstance(value, Tensor):
-            return id(value), value._version
+            return id(value), 0 if value.is_inference() else value._version
         return len(value) if isinstance(value, list | dict | set) else value if isinstance(value, int | float) else None
 
-    parts = function.modules() if isinstance(function, nn.Module) else ()
-    return [summary(value) for part in parts for value in (*vars(part).values(), *part.buffers(recurse=False))]
+    held = (value for part in modules for value in (*vars(part).values(), *part.buffers(recurse=False)))
+    return [summary(value) for value in (*held, *_variables(function))]
+
+
+def _variables(function: Any) -> list[Any]:
+    """What a function that is no module reads from outside its body."""
+    if isinstance(function, partial):
+        return [*function.args, *function.keywords.values(), *_variables(function.func)]
+    if inspect.ismethod(function):
+        return [*getattr(function.__self__, "__dict__", {}).values(), *_variables(function.__func__)]
+    if inspect.isfunction(function):
+        enclosed = (cell.cell_contents for cell in function.__closure__ or () if cell != CellType())
+        return [*enclosed, *map(function.__globals__.get, function.__code__.co_names), *(function.__defaults__ or ())]
+    return [] if isinstance(function, nn.Module) else list(getattr(function, "__dict__", {}).values())
 
 
 def _keep_buffers(module: nn.Module, undo: ExitStack) -> None:

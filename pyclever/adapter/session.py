@@ -64,7 +64,7 @@ def adapted(
     wanted = PRECISIONS[precision]
     with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
         module = function if isinstance(function, nn.Module) else None
-        if module is not None and "_orig_mod" in module._modules and not has_hooks(module):
+        if module is not None and "_orig_mod" in module._modules and not has_hooks(module.modules()):
             module = module.get_submodule("_orig_mod")  # What torch.compile wraps is open to the rewrites.
         halves = {weight.dtype for weight in _weights([module] if module is not None else [])} & set(HALVES)
         if module is not None:
@@ -83,7 +83,8 @@ def adapted(
         if model.random:
             seed_generators(seed, model.device)
         autocast = wanted if wanted in HALVES and model.dtype != wanted else None
-        yield replace(model, autocast=autocast, widened=bool(halves) and wanted is None, frozen=_frozen(model, *limits))
+        widened, frozen = bool(halves) and wanted is None, _frozen(model, *limits)
+        yield replace(model, hidden=tuple(hidden), autocast=autocast, widened=widened, frozen=frozen)
 
 
 def _frozen(model: Model, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor | None] | None:

@@ -24,7 +24,7 @@ from pyclever.errors import UnsupportedError, first_line
 from pyclever.graph.capture import capture
 from pyclever.graph.nodes import Graph
 from pyclever.graph.passes import fold_affine
-from pyclever.graph.tracing import require_ordinary_module
+from pyclever.graph.tracing import require_ordinary_model
 from pyclever.threat.balls import Balls
 
 ENGINES = ("plain", "lanes", "folded", "stacked", "compiled", "cuda_graph", "fused_dense", "tensor_core")
@@ -60,7 +60,7 @@ class EngineSelector:
         self._expected: dict[tuple[int, int], Tensor] = {}
         self._graphs: dict[torch.dtype | None, Graph | str] = {}  # By the type of autocast; a reason if there is none.
         self._programs: dict[torch.dtype, Program] = {}
-        self._attributes = attributes(plain.model.function)
+        self._attributes = attributes(plain.model.function, plain.model.modules)
         self.refusals: dict[Variant, str] = {}
 
     def engine(self, variant: Variant) -> Engine | None:
@@ -192,7 +192,7 @@ class EngineSelector:
         return graph
 
     def _require_unchanging(self) -> None:
-        require_ordinary_module(self.plain.model)
+        require_ordinary_model(self.plain.model)
         if self._changes_attributes:
             raise UnsupportedError("the model's forward pass changes its attributes")
 
@@ -200,4 +200,4 @@ class EngineSelector:
     def _changes_attributes(self) -> bool:
         if not self._expected:  # Otherwise the original has run since they were noted.
             self._norms(self.plain.engine, 2, 2)
-        return attributes(self.plain.model.function) != self._attributes
+        return attributes(self.plain.model.function, self.plain.model.modules) != self._attributes

@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import torch
-from torch import nn
 
 from pyclever.adapter.chunks import default_chunk
 from pyclever.engines.base import ClassPairs
@@ -130,6 +129,6 @@ def _on_a_gpu(
 
 def _signature(loop: Loop) -> Hashable:
     model, function = loop.model, loop.model.function
-    shapes = tuple(weight.shape for weight in function.parameters()) if isinstance(function, nn.Module) else ()
+    shapes = tuple(weight.shape for part in model.modules for weight in part.parameters(recurse=False))
     code = type(function).__qualname__, getattr(function, "__code__", None), shapes
     return code, model.shape, model.dtype, model.autocast, model.device, loop.backend.NAME, torch.get_num_threads()

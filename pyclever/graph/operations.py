@@ -4,7 +4,9 @@ Each takes and returns tensors whose first axis holds the rows of the batch, and
 numbered with that one as 0. Weights may be the model's own tensors, and must not be changed.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,7 +32,7 @@ class Input(Operation):
 class Opaque(Operation):
     """A call that has no typed operation. It can be replayed, and nothing else is known of it."""
 
-    reason: str  # Such as "it calls silu".
+    reason: str  # Such as "it calls softmax".
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,70 @@ class Add(Operation):
 
 
 @dataclass(frozen=True)
+class Multiply(Operation):
+    """a * b, of one rank. Either may have a size of 1 along an axis, as the gates of squeeze-and-excitation do."""
+
+    def __call__(self, a: Tensor, b: Tensor) -> Tensor:
+        return a * b
+
+
+@dataclass(frozen=True)
+class Concatenate(Operation):
+    axis: int
+
+    def __call__(self, *parts: Tensor) -> Tensor:
+        return torch.cat(parts, self.axis)
+
+
+@dataclass(frozen=True)
 class Relu(Operation):
     slope: float = 0.0  # Below zero.
 
     def __call__(self, x: Tensor) -> Tensor:
         return functional.leaky_relu(x, self.slope) if self.slope else x.relu()
+
+
+@dataclass(frozen=True)
+class Clamp(Operation):
+    """ReLU6, hardtanh or clamp, with low < high. One of them may be infinite."""
+
+    low: float
+    high: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x.clamp(self.low, self.high)
+
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "hardswish": functional.hardswish,
+    "hardsigmoid": functional.hardsigmoid,
+}
+
+
+@dataclass(frozen=True)
+class Activation(Operation):
+    name: str  # A key of ACTIVATIONS.
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return ACTIVATIONS[self.name](x)
+
+
+@dataclass(frozen=True, eq=False)
+class LayerNorm(Operation):
+    """Along the last axis."""
+
+    weight: Tensor | None
+    bias: Tensor | None
+    eps: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        weight, bias = (None if one is None else one.to(x) for one in (self.weight, self.bias))
+        return functional.layer_norm(x, x.shape[-1:], weight, bias, self.eps)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ A rule has its function's signature, after the node's shape for one row. It gets
 the input. For arguments that it does not cover it raises TypeError, or UnsupportedError with a better reason.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
@@ -17,14 +18,20 @@ from pyclever.adapter.nesting import leaves
 from pyclever.errors import UnsupportedError
 from pyclever.graph.nodes import Node
 from pyclever.graph.operations import (
+    ACTIVATIONS,
+    Activation,
     Add,
     Affine,
     AveragePool,
+    Clamp,
+    Concatenate,
     Convolution,
     Dense,
     Index,
+    LayerNorm,
     MaxPool,
     Mean,
+    Multiply,
     Operation,
     Pad,
     Permute,
@@ -84,7 +91,10 @@ def rsub(shape: Sizes, a: Node, b: Any) -> Operation:
     return add(shape, b, a, subtracts=True)
 
 
-def mul(shape: Sizes, a: Any, b: Any) -> Affine:
+def mul(shape: Sizes, a: Any, b: Any) -> Operation:
+    if isinstance(a, Node) and isinstance(b, Node):
+        _require(len(a.shape or ()) == len(b.shape or ()))
+        return Multiply()
     x, factor = (a, b) if isinstance(a, Node) else (b, a)
     _constants(factor)
     return _affine(shape, x, factor, 0)
@@ -115,6 +125,47 @@ def leaky_relu(shape: Sizes, input: Node, negative_slope: float = 0.01, inplace:
 
 def relu(shape: Sizes, input: Node, inplace: bool = False) -> Relu:
     return Relu()
+
+
+def clamp(shape: Sizes, input: Node, min: Any = None, max: Any = None) -> Clamp:
+    _require(all(limit is None or isinstance(limit, Real) for limit in (min, max)))
+    low, high = -math.inf if min is None else float(min), math.inf if max is None else float(max)
+    _require(low < high)
+    return Clamp(low, high)
+
+
+def clamp_max(shape: Sizes, input: Node, max: Any) -> Clamp:
+    return clamp(shape, input, max=max)
+
+
+def hardtanh(shape: Sizes, input: Node, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Clamp:
+    return clamp(shape, input, min_val, max_val)
+
+
+def relu6(shape: Sizes, input: Node, inplace: bool = False) -> Clamp:
+    return Clamp(0.0, 6.0)
+
+
+def activation(name: str, shape: Sizes, input: Node, inplace: bool = False) -> Activation:
+    return Activation(name)
+
+
+def gelu(shape: Sizes, input: Node, approximate: str = "none") -> Activation:
+    return Activation("gelu_tanh" if approximate == "tanh" else "gelu")
+
+
+def layer_norm(
+    shape: Sizes, input: Node, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> LayerNorm:
+    _constants(weight, bias)
+    _require(shape and len(list(leaves(normalized_shape))) == 1)
+    return LayerNorm(weight, bias, float(eps))
+
+
+def cat(shape: Sizes, tensors: Any, dim: int = 0) -> Concatenate:
+    (axis,) = _axes(shape, dim)
+    _require(axis and all(isinstance(one, Node) for one in tensors))
+    return Concatenate(axis)
 
 
 def dropout(
@@ -244,6 +295,10 @@ def unbind(shapes: list[Sizes], input: Node, dim: int = 0) -> list[Operation]:
 RULES: dict[str, Callable[..., Operation]] = {
     **{rule.__name__: rule for rule in (add, rsub, mul, div, batch_norm, relu, leaky_relu, linear, mean)},
     **{rule.__name__: rule for rule in (permute, transpose, getitem, pad)},
+    **{name: partial(activation, name) for name in ACTIVATIONS},
+    **{rule.__name__: rule for rule in (clamp_max, hardtanh, relu6, gelu, layer_norm)},
+    **dict.fromkeys(("clamp", "clip", "clamp_min"), clamp),
+    **dict.fromkeys(("cat", "concat", "concatenate"), cat),
     "sub": partial(add, subtracts=True),
     "neg": partial(mul, b=-1),
     **dict.fromkeys(("dropout", "dropout1d", "dropout2d", "dropout3d"), dropout),

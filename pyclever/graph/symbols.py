@@ -88,4 +88,6 @@ def _constant(small: Tensor, large: Tensor) -> Tensor | BatchConstant:
 
 
 def _same(a: Tensor, b: Tensor) -> bool:
+    if a.dtype == b.dtype and a.is_set_to(b):  # Two views of one weight.
+        return True
     return a.shape == b.shape and a.dtype == b.dtype and bool(((a == b) | ((a != a) & (b != b))).all())

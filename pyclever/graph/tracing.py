@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -75,15 +75,16 @@ class Trace:
     sees_sizes: bool  # It reads a size, or takes a tensor apart into as many results as fit.
 
 
-def require_ordinary_module(model: Model) -> None:
+def require_ordinary_model(model: Model) -> None:
     """Raises UnsupportedError for a model that must be run as it is, on ordinary tensors."""
-    if not isinstance(model.function, nn.Module):
-        raise UnsupportedError("the model is a function and not an nn.Module")
     if model.random:
         raise UnsupportedError("the model is random")
-    if any(isinstance(part, torch.jit.ScriptModule) or hasattr(part, "_orig_mod") for part in model.function.modules()):
-        raise UnsupportedError("the model is already compiled")
-    if has_hooks(model.function):
+    for part in (model.function, *model.modules):
+        if isinstance(part, torch.jit.ScriptModule | torch.jit.ScriptFunction) or any(
+            hasattr(part, original) for original in ("_orig_mod", "_torchdynamo_orig_callable")
+        ):
+            raise UnsupportedError("the model is already compiled")
+    if has_hooks(model.modules):
         raise UnsupportedError("the model has hooks")
 
 
@@ -92,7 +93,7 @@ def trace(model: Model, single: Tensor, largest: int) -> Trace:
 
     A model that looks at sizes may act otherwise on a large batch, so it is also run on the `largest` that it will get.
     """
-    require_ordinary_module(model)
+    require_ordinary_model(model)
 
     def at(rows: int) -> Trace:
         return _recorded(model, model.take(single.expand(rows, *model.shape)))
@@ -159,8 +160,9 @@ class _Recorder(TorchFunctionMode):
             return func(*args, **kwargs)
         if any(tensor.grad_fn is not None and tensor not in self.known for tensor in tensors):
             self.refuse("it uses an operation that PyTorch does not show")
-        if not operands:
-            return func(*args, **kwargs)
+        if not operands:  # The weights of a function's modules are not frozen, and what is made of them is a constant.
+            result = func(*args, **kwargs)
+            return swap(result, Tensor, Tensor.detach) if any(one.grad_fn for one in _tensors(result)) else result
 
         selected = selected or _selects(name, args, kwargs, operands)
         written = args[0] if args and spelling.endswith("_") and not spelling.endswith("__") else None
@@ -206,7 +208,7 @@ class _Recorder(TorchFunctionMode):
                 self.refuse("it changes a tensor in place through another view")
             return tensor.clone()
         self.constants.append((tensor, _version(tensor)))
-        return tensor
+        return tensor.detach() if tensor.requires_grad else tensor
 
 
 def _selects(name: str, args: tuple, kwargs: dict[str, Any], operands: list[Tensor]) -> bool:

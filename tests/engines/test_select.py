@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -97,7 +98,7 @@ def counting(net, z):
         (in_place_through_a_view, "in place"),
         (rescaling_some_logits, "in place"),
         (counting, "changes its attributes"),
-        (lambda net, z: net(z * z), "multiplies two functions"),
+        (lambda net, z: net(z / (z + 1)), "multiplies two functions"),
         (lambda net, z: net(z.flip(0).flip(0)), "calls flip"),
         (lambda net, z: net(z.transpose(0, 1).transpose(0, 1)), "across the batch"),
         (lambda net, z: net(F.pad(z[..., 1:], (1, 0), value=1.0)), "unusual form"),
@@ -114,13 +115,32 @@ def test_what_cannot_be_translated_runs_as_it_is(x, forward, reason):
         quick(model, x, engine="lanes")
 
 
-def test_hooks_and_functions_are_left_alone(x):
+@pytest.mark.parametrize("wrap", [lambda net: net, lambda net: lambda z: net(z)])
+def test_hooks_are_left_alone(x, wrap):
     model = convnet().eval()
-    assert "not an nn.Module" in assert_same_as_plain(lambda z: model(z), x)["engine_reason"]
     model[0].register_forward_hook(lambda module, inputs, output: None)
-    settings = assert_same_as_plain(model, x)
+    settings = assert_same_as_plain(wrap(model), x)
     assert settings["engine"] == "plain"
     assert "has hooks" in settings["engine_reason"]
+
+
+def test_functions_are_traced_as_modules_are(x):
+    net, scale = convnet().eval(), nn.Parameter(torch.rand(3) + 0.5)
+    for function in (
+        lambda z: net((z - 0.5) * (2 * scale).view(3, 1, 1)),
+        net.forward,
+        partial(F.linear, weight=x[0, 0]),
+    ):
+        inputs = x[:, 0, 0] if isinstance(function, partial) else x
+        assert assert_same_as_plain(function, inputs)["engine"] == "lanes"
+    assert all(weight.requires_grad and weight.grad is None for weight in (scale, *net.parameters()))
+
+
+def test_a_function_that_keeps_a_log_sees_every_point(x):
+    net, rows = convnet().eval(), []
+    settings = quick(lambda z: (rows.append(len(z)), net(z))[1], x, target="top2", batches=50).settings
+    assert "changes its attributes" in settings["engine_reason"]
+    assert sum(rows) > len(x) * 50 * settings["samples"]
 
 
 def test_a_wrong_rewrite_is_caught_by_the_probe(x, monkeypatch):

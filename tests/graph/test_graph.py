@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from architectures import STEPS, Residual, headed, random_network
+from architectures import FURTHER_STEPS, STEPS, Residual, headed, random_network
 from pyclever.adapter.model import Model
 from pyclever.diagnostics.networks import SHAPES, untrained
 from pyclever.errors import UnsupportedError
@@ -46,7 +46,7 @@ def kinds(graph, kind):
     return [node for node in graph.nodes if isinstance(node.operation, kind)]
 
 
-@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("step", STEPS + FURTHER_STEPS)
 def test_typed_operations(step):
     assert assert_same_function(*after_a_convolution(step)).obstacle() is None
 
@@ -76,9 +76,12 @@ def accumulating(h):
         (lambda h: h.max(1)[0] + h.sort(1).values[:, 1], "calls max"),
         (lambda h: h.flatten(2).gather(2, h.flatten(2).topk(3)[1]), "calls topk"),
         (lambda h: h.reshape(h.shape[0] * 4, 1, 6, 6).relu().view(h.size(0), -1), "across the batch"),
-        (lambda h: torch.cat([torch.ones(1, 1, 6, 6).to(h).expand(len(h), -1, -1, -1), h], 1), "calls cat"),
+        (
+            lambda h: torch.cat([torch.ones(1, 1, 6, 6).to(h).expand(len(h), -1, -1, -1), h], 1),
+            "calls cat in an unusual form",
+        ),
         (lambda h: h[torch.arange(len(h)), h.sum((2, 3)).argmax(1)], "calls sum"),
-        (lambda h: h.clone().tanh_() + h, "calls tanh"),
+        (lambda h: h.clone().sin_() + h, "calls sin"),
         (lambda h: h[:, [0, 1], :, [1, 2]].transpose(0, 1), "across the batch"),
         (lambda h: h + h.mean((2, 3), keepdim=True), "calls add in an unusual form"),
         (lambda h: F.avg_pool2d(h, 3, 2, 1, count_include_pad=False), "unusual form"),

@@ -29,6 +29,23 @@ STEPS = [
     lambda h: sum(part.relu() for part in h.unbind(-1)),
     lambda h: F.pad(h, (1, 2, 0, 1), mode="reflect").relu().view(h.size(0), -1),
 ]
+# The same, with operations that tensor_core lacks.
+FURTHER_STEPS = [
+    lambda h: F.relu6(h * 20),
+    lambda h: F.hardtanh(h, -0.1, 0.2) + h.clamp(min=0.1) + h.clamp_max(0.05) + torch.clip(h, -0.2, 0.3),
+    lambda h: torch.cat([h, h.relu(), h[:, :1] * 2], 1).relu(),
+    lambda h: torch.cat([h.relu(), h], dim=-1)[..., 3:],
+    lambda h: torch.cat([h], 1).relu(),
+    lambda h: F.silu(h * 8, inplace=True) + F.gelu(h * 8),
+    lambda h: F.gelu(h * 8, approximate="tanh") - (h * 8).tanh(),
+    lambda h: F.hardswish(h * 12) + F.hardsigmoid(h * 12),
+    lambda h: h * h.mean((2, 3), keepdim=True).sigmoid(),
+    lambda h: h.mean(1, keepdim=True).tanh() * h.relu(),
+    lambda h: h * h,
+    lambda h: h[:, :, :1] * h[..., :1].relu(),
+    lambda h: F.layer_norm(h.permute(0, 2, 3, 1), (4,), *torch.tensor([[1, -2, 3, 0.5], [0, 1, 2, 3]]).to(h)),
+    lambda h: F.layer_norm(h, (6,), eps=0.01).relu(),
+]
 
 
 class Residual(nn.Module):

@@ -118,7 +118,7 @@ class _Builder:
 
     @singledispatchmethod
     def rule(self, operation: operations.Operation, node: Node, *operands: View) -> View:
-        raise UnsupportedError(f"it has an operation of the kind {type(operation).__name__}")
+        raise UnsupportedError(f"it calls {node.call.name if node.call else type(operation).__name__}")
 
     @rule.register
     def _rearrangement(self, operation: operations.Rearrangement, node: Node, x: View) -> View:
