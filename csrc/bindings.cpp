@@ -84,29 +84,35 @@ Network make_network(int64_t input, int64_t logits, int64_t cotangent, int64_t g
           to_vector<int32_t>(logit_places)};
 }
 
-// The keywords are the fields of Step. They come from pyclever.engines.lanes.program, and are trusted.
+// The keywords are the fields of Step and Tables. They come from pyclever.engines.lanes.program, and are trusted.
 void bind_add(Network& network, const py::kwargs& fields) {
   const auto number = [&](const char* name) { return fields[name].cast<int64_t>(); };
-  const Step step{StepKind(number("kind")),
-                  number("rows"),
-                  number("in_channels"),
-                  number("out_channels"),
-                  number("tap_count"),
-                  nullptr,
-                  nullptr,
-                  nullptr,
-                  nullptr,
-                  nullptr,
-                  number("input"),
-                  number("output"),
-                  number("addend"),
-                  number("pool_mask"),
-                  number("relu_mask"),
-                  fields["transposed"].cast<bool>(),
-                  fields["slope"].cast<float>()};
+  const auto place = [&](const char* name) {
+    const auto [offset, wrap] = fields[name].cast<std::pair<int64_t, int64_t>>();
+    return Place{offset, wrap};
+  };
+  Step step{};
+  step.kind = StepKind(number("kind"));
+  step.function = Function(number("function"));
+  step.rows = number("rows"), step.tap_count = number("tap_count"), step.groups = number("groups");
+  step.in_channels = number("in_channels"), step.out_channels = number("out_channels");
+  step.first_channel = number("first_channel");
+  step.input = place("input"), step.other = place("other");
+  step.addend = place("addend"), step.output = place("output");
+  step.pool_mask = number("pool_mask"), step.relu_mask = number("relu_mask");
+  step.transposed = fields["transposed"].cast<bool>(), step.clamps = fields["clamps"].cast<bool>();
+  std::tie(step.slope, step.low, step.high) = fields["rectifier"].cast<std::tuple<float, float, float>>();
+  Tables tables{to_vector<int32_t>(fields["starts"]),
+                to_vector<int32_t>(fields["sources"]),
+                to_vector<int32_t>(fields["taps"]),
+                to_vector<float>(fields["bias"]),
+                number("block"),
+                {}};
+  for (const auto [source, needs] : fields["feeds"].cast<py::dict>()) {
+    tables.feeds.push_back({source.cast<int64_t>(), to_vector<int32_t>(needs)});
+  }
   const auto weights = fields["weights"].cast<Array<float>>();
-  network.add(step, to_vector<int32_t>(fields["starts"]), to_vector<int32_t>(fields["sources"]),
-              to_vector<int32_t>(fields["taps"]), weights.data(), weights.size(), to_vector<float>(fields["bias"]));
+  network.add(step, std::move(tables), weights.data(), weights.size());
 }
 
 void bind_run(Network& network, Array<float> maxima, Array<float> points, Array<int64_t> predicted,

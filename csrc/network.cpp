@@ -11,19 +11,23 @@
 namespace pyclever {
 namespace {
 
-std::vector<float> packed(const Step& step, const float* weights) {
-  const int64_t rows = step.tap_count * step.in_channels, channels = step.out_channels;
-  std::vector<float> result(rows * channels);
+void pack(const Step& step, const float* weights, float* packed) {
+  const int64_t rows = step.tap_count * step.in_channels / step.groups, channels = step.out_channels / step.groups;
+  const int64_t tiles = tile_count(channels);
   constexpr int64_t kBlock = 64;  // Rows that stay in cache while every tile takes its columns.
   for (int64_t block = 0; block < rows; block += kBlock) {
-    for (int64_t tile = 0; tile < tile_count(channels); ++tile) {
-      const int64_t first = tile_start(channels, tile), width = tile_start(channels, tile + 1) - first;
+    for (int64_t tile = 0, first = 0; first < step.out_channels; ++tile) {
+      const int64_t width = channels / tiles + (tile % tiles < channels % tiles);
       for (int64_t row = block; row < std::min(block + kBlock, rows); ++row) {
-        std::copy_n(weights + row * channels + first, width, &result[first * rows + row * width]);
+        const float* from = weights + row * step.out_channels + first;
+        float* to = packed + first * rows + row * width;
+        for (int64_t n = 0; n < kTileChannels; ++n) {
+          if (n < width) to[n] = from[n];
+        }
       }
+      first += width;
     }
   }
-  return result;
 }
 
 }  // namespace
@@ -31,22 +35,42 @@ std::vector<float> packed(const Step& step, const float* weights) {
 Network::Network(Layout layout, std::vector<int32_t> input_places, std::vector<int32_t> logit_places)
     : layout_(layout), input_places_(std::move(input_places)), logit_places_(std::move(logit_places)) {}
 
-void Network::add(Step step, std::vector<int32_t> starts, std::vector<int32_t> sources, std::vector<int32_t> taps,
-                  const float* weights, int64_t weight_count, std::vector<float> bias) {
-  const bool multiplies = step.kind == StepKind::Product || step.kind == StepKind::Winograd;
-  tables_.push_back({std::move(starts), std::move(sources), std::move(taps),
-                     multiplies ? packed(step, weights) : std::vector<float>(weights, weights + weight_count),
-                     std::move(bias)});
-  const Tables& own = tables_.back();
-  step.starts = own.starts.data();
-  step.sources = own.sources.data();
-  step.taps = own.taps.data();
-  step.weights = own.weights.data();
-  step.bias = own.bias.empty() ? nullptr : own.bias.data();
-  (step.transposed ? backward_ : forward_).push_back(step);
-  const int64_t planes = 36 * (winograd_group(step) * (step.in_channels + step.out_channels) + 2);
-  scratch_ = std::max(scratch_, step.in_channels + (step.kind == StepKind::Winograd ? planes : 0));
+void Network::add(Step step, Tables tables, const float* weights, int64_t weight_count) {
+  Allocation<float> own = allocate<float>(weight_count);
+  if (step.kind == StepKind::Product || is_winograd(step)) {
+    pack(step, weights, own.get());
+  } else {
+    std::copy_n(weights, weight_count, own.get());
+  }
+  step.starts = tables.starts.data();
+  step.sources = tables.sources.data();
+  step.taps = tables.taps.data();
+  step.weights = own.get();
+  step.bias = tables.bias.empty() ? nullptr : tables.bias.data();
+  const int64_t planes = step.tap_count * (tables.block * (step.in_channels + step.out_channels) + 2);
+  scratch_ = std::max(scratch_, step.in_channels + (is_winograd(step) ? planes : step.in_channels));
+  Pass& pass = step.transposed ? backward_ : forward_;
+  for (const Feed& feed : tables.feeds) pass.at(feed.step).is_fed_from = true;
+  pass.push_back({step, std::move(tables), std::move(own)});
   memory_.clear();
+}
+
+void Network::run_pass(const Pass& pass, const Workspace& space) {
+  const auto run_step = routines().run_step;
+  std::vector<int64_t> done(pass.size());
+  const auto advance = [&](const auto& advance, int64_t place, int64_t blocks) -> void {
+    const Scheduled& one = pass[place];
+    for (int64_t& block = done[place]; block < blocks; ++block) {
+      for (const Feed& feed : one.tables.feeds) advance(advance, feed.step, feed.needs[block]);
+      run_step(one.step, space, {block * one.tables.block, std::min((block + 1) * one.tables.block, one.step.rows)});
+    }
+    if (blocks < one.blocks()) return;
+    // Rows that nothing reads still have masks to record.
+    for (const Feed& feed : one.tables.feeds) advance(advance, feed.step, pass[feed.step].blocks());
+  };
+  for (size_t place = 0; place < pass.size(); ++place) {
+    if (!pass[place].is_fed_from) advance(advance, place, pass[place].blocks());
+  }
 }
 
 void Network::run(const Chunk& chunk, float* norms, int threads, const std::function<void()>& poll) {
@@ -72,10 +96,10 @@ void Network::run(const Chunk& chunk, float* norms, int threads, const std::func
   memory_.resize(std::max<size_t>(memory_.size(), threads));
   parallel_for((rows + kLanes - 1) / kLanes, threads, [&](int64_t group, int worker) {
     Memory& memory = memory_[worker];
-    memory.elements.resize(layout_.elements);
-    memory.masks.resize(layout_.masks);
-    memory.scratch.resize(scratch_);
-    const Workspace space{memory.elements.data(), memory.masks.data(), memory.scratch.data()};
+    if (!memory.elements) {
+      memory = {allocate<Element>(layout_.elements), allocate<Element>(scratch_), allocate<LaneMask>(layout_.masks), {}};
+    }
+    const Workspace space{memory.elements.get(), memory.masks.get(), memory.scratch.get()};
     const int64_t first = group * kLanes, lanes = std::min<int64_t>(kLanes, rows - first);
 
     const float* points[kLanes];  // Spare lanes repeat the last point.
@@ -84,7 +108,7 @@ void Network::run(const Chunk& chunk, float* norms, int threads, const std::func
       Element& element = space.elements[layout_.input + input_places_[i]];
       for (int j = 0; j < kLanes; ++j) element.lane[j] = points[j][i];
     }
-    for (const Step& step : forward_) table.run_step(step, space);
+    run_pass(forward_, space);
     memory.logits.assign(space.elements + layout_.logits, space.elements + layout_.logits + classes());
 
     for (int64_t rival = 0; rival < chunk.rival_count && may_go_on(); ++rival) {
@@ -99,7 +123,7 @@ void Network::run(const Chunk& chunk, float* norms, int threads, const std::func
         cotangent[loser].lane[j] = -1;
         finite[j] = std::isfinite(memory.logits[winner].lane[j]) && std::isfinite(memory.logits[loser].lane[j]);
       }
-      for (const Step& step : backward_) table.run_step(step, space);
+      run_pass(backward_, space);
       float found[kLanes];
       table.lane_norms(space.elements + layout_.gradient, size(), chunk.norm, found);
       for (int64_t j = 0; j < lanes; ++j) norms[rival * rows + first + j] = finite[j] ? found[j] : INFINITY;

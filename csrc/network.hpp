@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "allocation.hpp"
 #include "routines.hpp"
 #include "steps.hpp"
 
@@ -22,16 +23,28 @@ struct Chunk {
   Norm norm;
 };
 
-// A piecewise-linear network with its transpose. Each thread takes sixteen points through the forward pass, every
-// rival's backward pass and the norm, so that activations stay in its cache and no gradient is written out.
+// A step that runs only as far as its one reader needs: `needs` says how many of its blocks each block of that needs.
+struct Feed {
+  int64_t step;  // Its place in the pass.
+  std::vector<int32_t> needs;
+};
+
+struct Tables {
+  std::vector<int32_t> starts, sources, taps;
+  std::vector<float> bias;
+  int64_t block;  // Rows that run together.
+  std::vector<Feed> feeds;
+};
+
+// A network with its backward pass. Each thread takes sixteen points through the forward pass, every rival's
+// backward pass and the norm, so that activations stay in its cache and no gradient is written out.
 class Network {
  public:
   // input_places and logit_places give the element that holds each input value and each class.
   Network(Layout layout, std::vector<int32_t> input_places, std::vector<int32_t> logit_places);
 
-  // Copies a step's tables. For products, `weights` is (taps, in_channels, out_channels), and is packed here.
-  void add(Step step, std::vector<int32_t> starts, std::vector<int32_t> sources, std::vector<int32_t> taps,
-           const float* weights, int64_t weight_count, std::vector<float> bias);
+  // Copies the weights. For products, they are (taps, input channels of a group, out_channels), and are packed here.
+  void add(Step step, Tables tables, const float* weights, int64_t weight_count);
 
   // Writes the margins' gradient norms (rival_count, inputs, count), +inf where a
   // margin or a gradient is not finite. The calling thread calls `poll` between passes; what it throws ends the work.
@@ -41,19 +54,27 @@ class Network {
   int64_t classes() const { return logit_places_.size(); }
 
  private:
-  struct Tables {
-    std::vector<int32_t> starts, sources, taps;
-    std::vector<float> weights, bias;
+  // Moving a vector keeps its data in place, so the step's pointers stay valid.
+  struct Scheduled {
+    Step step;
+    Tables tables;
+    Allocation<float> weights;
+    bool is_fed_from = false;
+
+    int64_t blocks() const { return (step.rows + tables.block - 1) / tables.block; }
   };
+  using Pass = std::vector<Scheduled>;
   struct Memory {
-    std::vector<Element> elements, scratch, logits;
-    std::vector<LaneMask> masks;
+    Allocation<Element> elements, scratch;
+    Allocation<LaneMask> masks;
+    std::vector<Element> logits;
   };
+
+  static void run_pass(const Pass& pass, const Workspace& space);
 
   Layout layout_;
   std::vector<int32_t> input_places_, logit_places_;
-  std::vector<Step> forward_, backward_;
-  std::vector<Tables> tables_;  // Moving a vector keeps its data in place, so the steps' pointers stay valid.
+  Pass forward_, backward_;
   std::vector<Memory> memory_;  // One for each worker.
   int64_t scratch_ = 0;
 };

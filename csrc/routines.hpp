@@ -44,7 +44,7 @@ struct Routines {
   WeibullSums (*weibull_sums)(const double* t, const double* r, int64_t n, double shape);
   // Writes the fitted survival function at each gap, and returns the mean of w.
   double (*weibull_survival)(const double* gaps, int64_t n, double offset, double shape, double* survival);
-  void (*run_step)(const Step&, const Workspace&);
+  void (*run_step)(const Step&, const Workspace&, Rows);
   void (*lane_norms)(const Element* gradient, int64_t size, Norm, float* norms);
 };
 

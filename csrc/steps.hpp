@@ -1,4 +1,4 @@
-// The steps that a piecewise-linear network, and its transpose, are made of.
+// The steps that a network, and its backward pass, are made of.
 //
 // A tensor is an array of elements in the order [pixel][channel], and an element is kLanes floats, one for each of
 // sixteen points. All arithmetic runs across those lanes, so it is as efficient for one channel as for hundreds, and
@@ -18,28 +18,52 @@ struct alignas(64) Element {
 
 using LaneMask = uint16_t;
 
-// In the order of pyclever.engines.lanes.program.KINDS.
+// In the order of pyclever.engines.lanes.steps.KINDS.
 enum class StepKind {
-  Product,   // Each output pixel sums, over its terms, a source pixel times the matrix of the term's tap.
-  Winograd,  // A 3x3 convolution in tiles: `sources` holds 36 pixels a tile and `taps` 16 output pixels, or -1.
-  Gather,    // Each output element sums, over its terms, a source element times the term's weight.
-  MaxPool,   // Each output pixel is the largest of its terms. It writes one mask for each term and channel.
-  Unpool,    // Each output pixel sums its terms where the MaxPool term that `taps` names was the largest.
+  Product,    // Each output pixel sums, over its terms, a source pixel times the matrix of the term's tap.
+  Winograd2,  // A 3x3 convolution in tiles: `sources` holds 16 pixels a tile and `taps` 4 output pixels, or -1.
+  Winograd4,  // The same with 36 and 16.
+  Depthwise,  // As Product, with a weight for each tap and channel in place of the matrix.
+  Gather,     // Each output element sums, over its terms, a source element times the term's weight.
+  MaxPool,    // Each output pixel is the largest of its terms. It writes one mask for each term and channel.
+  Unpool,     // Each output pixel sums its terms where the MaxPool term that `taps` names was the largest.
+  Scale,      // The input's channels from `first_channel` on, times the weights: those of `tap_count` pixels, or of one.
+  Join,       // The input's channels, and then the other operand's.
+  Multiply,   // The input times the other operand.
+  Sum,        // One pixel: the sum of `tap_count` input pixels, each times the other operand's if any, times a weight.
+  Activate,   // A function of each element. It writes the derivatives to the other operand.
+  Normalise,  // LayerNorm, with eps as its weight. It writes each pixel and 1 / deviation to the other operand.
+  NormaliseBack,
+};
+
+// In the order of pyclever.graph.operations.ACTIVATIONS.
+enum class Function { Sigmoid, Tanh, Silu, Gelu, GeluTanh, HardSwish, HardSigmoid };
+
+// A tensor in the workspace. Pixel p lies at p & wrap: -1 keeps all pixels, 0 repeats one, and any other makes a ring.
+struct Place {
+  int64_t offset;  // -1 if there is none.
+  int64_t wrap;
 };
 
 struct Step {
   StepKind kind;
   int64_t rows;  // Output pixels; tiles for Winograd, elements for Gather.
-  int64_t in_channels, out_channels, tap_count;
+  int64_t in_channels, out_channels, groups, tap_count, first_channel;
   const int32_t* starts;  // Row i has the terms starts[i] to starts[i + 1].
   const int32_t* sources;
   const int32_t* taps;
-  const float* weights;  // For products: [channel tile][tap][input channel][channel of the tile].
-  const float* bias;     // For each output channel (element, for Gather), or null.
-  // Offsets into the workspace and the masks, or -1. After the sum come the addend and then the ReLU.
-  int64_t input, output, addend, pool_mask, relu_mask;
-  bool transposed;  // The ReLU's mask is applied, not recorded.
-  float slope;      // Of the ReLU below zero.
+  const float* weights;  // For products: [group][channel tile][tap][input channel][channel of the tile].
+  const float* bias;     // Laid out as the channels or as the weights of Scale, for each element of Gather, or null.
+  Function function;
+  Place input, other, addend, output;  // After the sum come the addend and then the ReLU.
+  int64_t pool_mask, relu_mask;        // Offsets into the masks, or -1.
+  bool transposed;                     // The ReLU's mask is applied, not recorded.
+  bool clamps;                         // To [low, high], in place of the ReLU.
+  float slope, low, high;              // The slope is the ReLU's below zero.
+};
+
+struct Rows {
+  int64_t begin, end;
 };
 
 struct Workspace {
@@ -48,14 +72,11 @@ struct Workspace {
   Element* scratch;
 };
 
-// Output channels are cut into the fewest tiles, of nearly equal width. This is where a tile begins.
+// A group's output channels are cut into the fewest tiles. Their widths differ by one at most, the wider ones first.
 static inline int64_t tile_count(int64_t channels) { return (channels + kTileChannels - 1) / kTileChannels; }
-static inline int64_t tile_start(int64_t channels, int64_t tile) { return tile * channels / tile_count(channels); }
 
-// Winograd tiles that are transformed together: the more, the larger the weights that they share.
-static inline int64_t winograd_group(const Step& step) {
-  const int64_t group = step.in_channels * step.out_channels / 2048;
-  return group < 1 ? 1 : group > 4 ? 4 : group;
+static inline bool is_winograd(const Step& step) {
+  return step.kind == StepKind::Winograd2 || step.kind == StepKind::Winograd4;
 }
 
 }  // namespace pyclever

@@ -1,4 +1,4 @@
-// Vectors of lanes, the end of every step, and the steps that need no matrix product.
+// Vectors of lanes, and the beginning and the end of every step.
 #pragma once
 
 #include "../routines.hpp"
@@ -50,95 +50,78 @@ PYCLEVER_INLINE Truth from_bits(unsigned mask, int part) {
 #endif
 }
 
-// Adds the addend to a step's sums, applies its ReLU and stores them.
+// An operand of a step.
+class Pixels {
+ public:
+  Pixels(const Workspace& space, Place place, int64_t channels)
+      : first_(place.offset < 0 ? nullptr : space.elements + place.offset), wrap_(place.wrap), channels_(channels) {}
+
+  PYCLEVER_INLINE Element* operator[](int64_t pixel) const { return first_ + (pixel & wrap_) * channels_; }
+  PYCLEVER_INLINE explicit operator bool() const { return first_; }
+
+ private:
+  Element* first_;
+  int64_t wrap_, channels_;
+};
+
+// Adds the addend to the sums of one pixel, applies the ReLU and stores them.
+struct PixelEnding {
+  Element* out;
+  const Element* addend;
+  LaneMask* mask;
+  bool transposed, clamps;
+  float slope, low, high;
+
+  PYCLEVER_INLINE void operator()(int64_t channel, const Vector* sums) const {
+    unsigned bits = mask && transposed ? mask[channel] : 0;
+    for (int part = 0; part < kParts; ++part) {
+      Vector value = addend ? sums[part] + parts(addend + channel)[part] : sums[part];
+      if (mask && clamps && !transposed) {
+        const Truth below = value <= low, above = value >= high;
+        bits |= to_bits(~(below | above), part);
+        value = below ? low - Vector{} : above ? high - Vector{} : value;
+      } else if (mask) {
+        const Truth on = transposed ? from_bits(bits, part) : ~(value <= 0);  // NaN passes, as in PyTorch.
+        if (!transposed) bits |= to_bits(on, part);
+        value = slope == 0 ? Vector(Truth(value) & on) : on ? value : value * slope;
+      }
+      parts(out + channel)[part] = value;
+    }
+    if (mask && !transposed) mask[channel] = LaneMask(bits);
+  }
+
+  // For the sums that value(part) gives.
+  template <class Value>
+  PYCLEVER_INLINE void of(int64_t channel, Value value) const {
+    Vector sums[kParts];
+    for (int part = 0; part < kParts; ++part) sums[part] = value(part);
+    (*this)(channel, sums);
+  }
+};
+
 class Ending {
  public:
   Ending(const Step& step, const Workspace& space)
-      : out_(space.elements + step.output),
-        addend_(step.addend < 0 ? nullptr : space.elements + step.addend),
-        mask_(step.relu_mask < 0 ? nullptr : space.masks + step.relu_mask),
-        transposed_(step.transposed),
-        slope_(step.slope) {}
+      : out_(space, step.output, step.out_channels),
+        addend_(space, step.addend, step.out_channels),
+        channels_(step.out_channels),
+        first_{nullptr,         nullptr,     step.relu_mask < 0 ? nullptr : space.masks + step.relu_mask,
+               step.transposed, step.clamps, step.slope,
+               step.low,        step.high} {}
 
-  PYCLEVER_INLINE void operator()(int64_t element, const Vector* sums) const {
-    unsigned bits = mask_ && transposed_ ? mask_[element] : 0;
-    for (int part = 0; part < kParts; ++part) {
-      Vector value = addend_ ? sums[part] + parts(addend_ + element)[part] : sums[part];
-      if (mask_) {
-        const Truth on = transposed_ ? from_bits(bits, part) : ~(value <= 0);  // NaN passes, as in PyTorch.
-        if (!transposed_) bits |= to_bits(on, part);
-        value = slope_ == 0 ? Vector(Truth(value) & on) : on ? value : value * slope_;
-      }
-      parts(out_ + element)[part] = value;
-    }
-    if (mask_ && !transposed_) mask_[element] = LaneMask(bits);
+  PYCLEVER_INLINE PixelEnding operator[](int64_t pixel) const {
+    PixelEnding end = first_;
+    end.out = out_[pixel];
+    if (addend_) end.addend = addend_[pixel];
+    if (end.mask) end.mask += pixel * channels_;
+    return end;
   }
 
  private:
-  Element* out_;
-  const Element* addend_;
-  LaneMask* mask_;
-  bool transposed_;
-  float slope_;
+  Pixels out_, addend_;
+  int64_t channels_;
+  PixelEnding first_;
 };
-
-inline void gather(const Step& step, const Workspace& space) {
-  const Ending end(step, space);
-  const Element* in = space.elements + step.input;
-  for (int64_t row = 0; row < step.rows; ++row) {
-    Vector sums[kParts];
-    for (Vector& sum : sums) sum = Vector{} + (step.bias ? step.bias[row] : 0.0f);
-    for (int32_t term = step.starts[row]; term < step.starts[row + 1]; ++term) {
-      for (int part = 0; part < kParts; ++part) sums[part] += step.weights[term] * parts(in + step.sources[term])[part];
-    }
-    end(row, sums);
-  }
-}
-
-// Of equal terms the first wins, as in PyTorch.
-inline void max_pool(const Step& step, const Workspace& space) {
-  const Ending end(step, space);
-  const int64_t channels = step.out_channels;
-  for (int64_t row = 0; row < step.rows; ++row) {
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      LaneMask* masks = space.masks + step.pool_mask + channel;
-      Vector best[kParts];
-      for (Vector& value : best) value = Vector{} - __builtin_inff();
-      for (int32_t term = step.starts[row]; term < step.starts[row + 1]; ++term) {
-        const Vector* values = parts(space.elements + step.input + step.sources[term] * channels + channel);
-        unsigned bits = 0;
-        for (int part = 0; part < kParts; ++part) {
-          const Truth better = (values[part] > best[part]) | (values[part] != values[part]);
-          best[part] = better ? values[part] : best[part];
-          bits |= to_bits(better, part);
-        }
-        masks[term * channels] = LaneMask(bits);
-      }
-      unsigned taken = 0;
-      for (int32_t term = step.starts[row + 1] - 1; term >= step.starts[row]; --term) {
-        masks[term * channels] &= ~taken;
-        taken |= masks[term * channels];
-      }
-      end(row * channels + channel, best);
-    }
-  }
-}
-
-inline void unpool(const Step& step, const Workspace& space) {
-  const Ending end(step, space);
-  const int64_t channels = step.out_channels;
-  for (int64_t row = 0; row < step.rows; ++row) {
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      Vector sums[kParts] = {};
-      for (int32_t term = step.starts[row]; term < step.starts[row + 1]; ++term) {
-        const Vector* values = parts(space.elements + step.input + step.sources[term] * channels + channel);
-        const unsigned bits = space.masks[step.pool_mask + step.taps[term] * channels + channel];
-        for (int part = 0; part < kParts; ++part) sums[part] += Vector(Truth(values[part]) & from_bits(bits, part));
-      }
-      end(row * channels + channel, sums);
-    }
-  }
-}
 
 // Each lane's norm, or +inf where it is not finite. In double, the squares of floats cannot leave the range.
 inline void lane_norms(const Element* gradient, int64_t size, Norm norm, float* norms) {

@@ -8,7 +8,7 @@ namespace {
 
 // The rows of one product: `terms` runs of `depth` consecutive input elements, each with its tap's weights.
 struct Terms {
-  const Element* in;
+  Pixels in;
   const int32_t *sources, *taps;
   int64_t terms, depth;
 };
@@ -25,7 +25,7 @@ PYCLEVER_INLINE void multiply_tile(const Terms& rows, const float* weights, cons
 #pragma GCC unroll 6
   for (int n = 0; n < N; ++n) first[n] = bias ? bias[n] - Vector{} : Vector{}, second[n] = Vector{};
   const auto add = [&](Vector * sums, int64_t term, int64_t k) __attribute__((always_inline)) {
-    const Vector value = *parts(rows.in + rows.sources[term] * depth + k);
+    const Vector value = *parts(rows.in[rows.sources[term]] + k);
     const float* weight = weights + (rows.taps[term] * depth + k) * N;
 #pragma GCC unroll 6
     for (int n = 0; n < N; ++n) sums[n] += weight[n] * value;
@@ -59,7 +59,7 @@ PYCLEVER_INLINE void multiply_tile(const Terms& rows, const float* weights, cons
 #pragma GCC unroll 6
     for (int n = 0; n < N; ++n) first[n] = second[n] = bias ? bias[n] - Vector{} : Vector{};
     for (int64_t term = 0; term < rows.terms; ++term) {
-      const Vector* in = parts(rows.in + rows.sources[term] * depth) + part;
+      const Vector* in = parts(rows.in[rows.sources[term]]) + part;
       const float* weight = weights + rows.taps[term] * depth * N;
 #pragma GCC unroll 4
       for (int64_t k = 0; k < depth; ++k, in += kParts, weight += N) {
@@ -81,54 +81,63 @@ PYCLEVER_INLINE void multiply_tile(const Terms& rows, const float* weights, cons
 #endif
 
 template <bool kSingles, int N = kTileChannels, class Store>
-PYCLEVER_INLINE void multiply(int64_t width, const Terms& rows, const float* weights, const float* bias, Store store) {
+PYCLEVER_INLINE void multiply_any(int64_t width, const Terms& rows, const float* weights, const float* bias,
+                                  Store store) {
   if constexpr (N > 1) {
-    if (width < N) return multiply<kSingles, N - 1>(width, rows, weights, bias, store);
+    if (width < N) return multiply_any<kSingles, N - 1>(width, rows, weights, bias, store);
   }
   multiply_tile<N, kSingles>(rows, weights, bias, store);
 }
 
-// Calls visit(first channel, width, weights) for each tile of output channels.
+// Calls visit(group, first channel, width, weights) for each tile of output channels.
 template <class Visit>
 PYCLEVER_INLINE void for_each_tile(const Step& step, Visit visit) {
-  for (int64_t tile = 0, first = 0; first < step.out_channels; ++tile) {
-    const int64_t last = tile_start(step.out_channels, tile + 1);
-    visit(first, last - first, step.weights + first * step.tap_count * step.in_channels);
-    first = last;
+  const int64_t channels = step.out_channels / step.groups, column = step.tap_count * step.in_channels / step.groups;
+  const int64_t tiles = tile_count(channels), narrow = channels / tiles, wide_tiles = channels % tiles;
+  for (int64_t group = 0, first = 0; group < step.groups; ++group) {
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      const int64_t width = narrow + (tile < wide_tiles);
+      visit(group, first, width, step.weights + first * column);
+      first += width;
+    }
   }
 }
 
 // Points of one ball switch mostly the same neurons off, so a dense layer skips the inputs that are zero in every lane.
 inline void dense(const Step& step, const Workspace& space) {
-  const Ending end(step, space);
-  const Element* in = space.elements + step.input;
+  const PixelEnding end = Ending(step, space)[0];
+  const Pixels in(space, {step.input.offset, -1}, 1);
   typedef int32_t Index __attribute__((may_alias));
   Index* live = reinterpret_cast<Index*>(space.scratch);
   int64_t count = 0;
   for (int32_t k = 0; k < step.in_channels; ++k) {
     Truth any{};
-    for (int part = 0; part < kParts; ++part) any |= parts(in + k)[part] != 0;
+    for (int part = 0; part < kParts; ++part) any |= parts(in[k])[part] != 0;
     live[count] = k;
     count += to_bits(any, 0) != 0;
   }
-  for_each_tile(step, [&](int64_t first, int64_t width, const float* weights) {
-    multiply<true>(width, {in, live, live, count, 1}, weights, step.bias ? step.bias + first : nullptr,
-                   [&](int n, const Vector* sums) { end(first + n, sums); });
+  for_each_tile(step, [&](int64_t, int64_t first, int64_t width, const float* weights) {
+    multiply_any<true>(width, {in, live, live, count, 1}, weights, step.bias ? step.bias + first : nullptr,
+                       [&](int n, const Vector* sums) { end(first + n, sums); });
   });
 }
 
-inline void product(const Step& step, const Workspace& space) {
-  if (step.rows == 1 && step.tap_count == 1 && step.starts[1] == 1 && step.sources[0] == 0) return dense(step, space);
-  const Ending end(step, space);
+inline void product(const Step& step, const Workspace& space, Rows rows) {
+  if (step.rows == 1 && step.tap_count == 1 && step.groups == 1 && step.starts[1] == 1 && step.sources[0] == 0) {
+    return dense(step, space);
+  }
+  const Ending ending(step, space);
+  const int64_t depth = step.in_channels / step.groups;
   constexpr int64_t kBlock = 4;  // Neighbouring pixels share most of their inputs, and a tile's weights.
-  for (int64_t block = 0; block < step.rows; block += kBlock) {
-    for_each_tile(step, [&](int64_t first, int64_t width, const float* weights) {
-      for (int64_t row = block; row < smaller(block + kBlock, step.rows); ++row) {
+  for (int64_t block = rows.begin; block < rows.end; block += kBlock) {
+    for_each_tile(step, [&](int64_t group, int64_t first, int64_t width, const float* weights) {
+      const Pixels in(space, {step.input.offset + group * depth, step.input.wrap}, step.in_channels);
+      for (int64_t row = block; row < smaller(block + kBlock, rows.end); ++row) {
         const int32_t start = step.starts[row];
-        const Terms rows{space.elements + step.input, step.sources + start, step.taps + start,
-                         step.starts[row + 1] - start, step.in_channels};
-        multiply<false>(width, rows, weights, step.bias ? step.bias + first : nullptr,
-                        [&](int n, const Vector* sums) { end(row * step.out_channels + first + n, sums); });
+        const Terms terms{in, step.sources + start, step.taps + start, step.starts[row + 1] - start, depth};
+        const PixelEnding end = ending[row];
+        multiply_any<false>(width, terms, weights, step.bias ? step.bias + first : nullptr,
+                            [&](int n, const Vector* sums) { end(first + n, sums); });
       }
     });
   }

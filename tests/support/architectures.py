@@ -1,4 +1,4 @@
-"""Piecewise-linear networks that cover the graph's typed operations, for testing its lowerings."""
+"""Networks that cover the graph's typed operations, for testing its lowerings."""
 
 import random
 
@@ -66,16 +66,43 @@ class Residual(nn.Module):
         return self.head(F.adaptive_avg_pool2d(self.norm(x).relu() - x, 1).view(x.size(0), -1))
 
 
+class Modern(nn.Module):
+    """A block each of EfficientNet, DenseNet and ConvNeXt."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 10, 3, 1, 1), nn.BatchNorm2d(10), nn.ReLU6())
+        self.expand = nn.Sequential(nn.Conv2d(10, 19, 1), nn.SiLU(), nn.Conv2d(19, 19, 5, 1, 2, groups=19), nn.SiLU())
+        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(19, 4, 1), nn.SiLU(), nn.Conv2d(4, 19, 1))
+        self.project = nn.Conv2d(19, 10, 1)
+        self.dense = nn.ModuleList(
+            nn.Sequential(nn.BatchNorm2d(width), nn.ReLU(), nn.Conv2d(width, 40, 1), nn.Conv2d(40, 35, 3, 1, 1))
+            for width in (10, 45)
+        )
+        self.down = nn.Sequential(nn.Conv2d(80, 12, 3, 1, groups=2), nn.AvgPool2d(2))
+        self.tokens = nn.Sequential(nn.LayerNorm(12), nn.Linear(12, 30), nn.GELU(), nn.Linear(30, 12))
+        self.head = nn.Linear(12, 5)
+
+    def forward(self, x):
+        x = self.stem(x)
+        h = self.expand(x)
+        parts = [x + self.project(h * self.gate(h).sigmoid())]
+        for layer in self.dense:
+            parts.append(layer(torch.cat(parts, 1)))
+        x = self.down(torch.cat(parts, 1)).permute(0, 2, 3, 1)
+        return self.head((x + self.tokens(x)).mean((1, 2)))
+
+
 def headed(body, shape, classes=3):
     features = body(torch.rand(2, *shape)).flatten(1).shape[1]
     return with_statistics(nn.Sequential(body, nn.Flatten(), nn.Linear(features, classes)))
 
 
-def random_network(seed):
+def random_network(seed, sides=(4, 7)):
     """A small network with odd sizes, and the shape of its inputs."""
     draw = random.Random(seed)
     torch.manual_seed(seed)
-    shape = (draw.choice([1, 2, 3]), draw.randint(4, 7), draw.randint(4, 7))
+    shape = (draw.choice([1, 2, 3]), draw.randint(*sides), draw.randint(*sides))
     layers, h = [], torch.rand(2, *shape)
     for _ in range(draw.randint(2, 4)):
         layers.append(_random_block(draw, *h.shape[1:]).eval())

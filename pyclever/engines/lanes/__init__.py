@@ -1,1 +1,1 @@
-"""Piecewise-linear networks, lowered to the C++ core, which runs sixteen points to a vector."""
+"""Networks lowered to the C++ core, which runs sixteen points to a vector."""

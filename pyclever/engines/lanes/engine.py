@@ -4,6 +4,7 @@ from torch import Tensor
 from pyclever.adapter.model import Model
 from pyclever.backends.base import Backend
 from pyclever.engines.base import Job, PointEngine
+from pyclever.engines.lanes.lowering import LaneBuilder
 from pyclever.engines.lanes.program import assemble
 from pyclever.engines.layers.lowering import lower
 from pyclever.errors import UnsupportedError
@@ -20,7 +21,7 @@ class Lanes(PointEngine):
         super().__init__(model, backend)
         if backend.NAME != "native" or model.dtype != torch.float32 or model.autocast:
             raise UnsupportedError("it needs the native backend and float32")
-        self._network = assemble(lower(graph))
+        self._network = assemble(lower(graph, LaneBuilder))
 
     def absorb(self, job: Job, points: Tensor, start: int) -> None:
         points = self.model.transformed(points.view(-1, *self.model.shape)).view_as(points)

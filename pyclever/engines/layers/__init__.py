@@ -1,1 +1,1 @@
-"""A piecewise-linear graph as fused layers on flat rows of elements: the lowering that lanes and tensor_core share."""
+"""A graph as fused layers on flat rows of elements: the lowering that lanes and tensor_core share."""

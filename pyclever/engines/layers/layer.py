@@ -1,4 +1,4 @@
-"""The layers of a piecewise-linear network, and the fusing of neighbours into one step."""
+"""The layers of a network, and the fusing of neighbours into one step."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -26,10 +26,18 @@ class Layer:
 
     Kinds, with `table` giving each output row's sources (-1 for none):
         input
-        copy      Element by element, times `weights` (size,) if there are any.
+        copy      Element by element, times `weights` (size,) or (channels,) if there are any.
         gather    A row is an element: the sum of its sources times `weights`, of the table's shape.
         product   A row is a pixel: the sum of its sources times `weights` (taps, input channels, channels).
         max_pool  A row is a pixel: the largest of its sources.
+
+    Only lanes has these, products in groups, weights of a copy for each channel, and `limits`:
+        depthwise  As a product, with `weights` (taps, channels).
+        mean       Of all pixels.
+        join       Each pixel's channels, and then those of `other`.
+        multiply   By `other`, which has the same size or is one pixel.
+        normalise  Each pixel, to a mean of 0 and a variance of 1. `weights` holds eps.
+        and each name of an activation.
     """
 
     kind: str
@@ -44,10 +52,14 @@ class Layer:
     plane: tuple[int, int, int, int] | None = None
     rectified: Placed | None = None  # What its ReLU gets.
     pooled: tuple[Placed, Placed] | None = None  # What a max_pool gets, and what it gives.
+    channels: int = 1
+    groups: int = 1
+    other: "Layer | None" = None
+    limits: tuple[float, float] | None = None  # It clamps to these in place of the ReLU, whose slope is then 0.
 
     @property
     def operands(self) -> list["Layer"]:
-        return [layer for layer in (self.source, self.addend) if layer is not None]
+        return [layer for layer in (self.source, self.other, self.addend) if layer is not None]
 
 
 @dataclass(frozen=True)
@@ -81,5 +93,6 @@ def _take_over(copy: Layer, source: Layer) -> bool:
         return False
     copy.kind, copy.source, copy.table, copy.plane = source.kind, source.source, source.table, source.plane
     copy.weights, copy.bias, copy.pooled = source.weights, source.bias, source.pooled
+    copy.channels, copy.groups, copy.other = source.channels, source.groups, source.other
     copy.addend = copy.addend or source.addend
     return True

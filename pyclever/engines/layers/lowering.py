@@ -30,18 +30,20 @@ class View:
     @property
     def is_whole(self) -> bool:
         """Whether it shows each of the layer's elements once."""
-        flat = self.index.ravel()
-        return len(flat) == self.layer.size and flat.min() >= 0 and np.bincount(flat).max() == 1
+        if self.index.size != self.layer.size:
+            return False
+        flat = self.index.ravel("K")
+        return bool((flat[1:] > flat[:-1]).all() and flat[0] == 0) or (flat.min() >= 0 and np.bincount(flat).max() == 1)
 
 
-def lower(graph: Graph) -> Network:
+def lower(graph: Graph, kind: "type[Builder] | None" = None) -> Network:
     """Raises UnsupportedError."""
     if reason := graph.obstacle():
         raise UnsupportedError(reason)
     shapes = [node.shape or () for node in graph.nodes]
-    if max(map(math.prod, shapes)) > _LARGEST_TENSOR:
+    if (largest := max(map(math.prod, shapes))) > _LARGEST_TENSOR:
         raise UnsupportedError("its activations are too large to hold for many points at once")
-    builder = _Builder()
+    builder = (kind or Builder)(largest)
     start = builder.emit(Layer("input", math.prod(shapes[0])), shapes[0])
     views = {graph.nodes[0]: start}
     for node in graph.nodes[1:]:
@@ -55,7 +57,7 @@ def lower(graph: Graph) -> Network:
     return Network(layers, start.index.ravel(), end.index.ravel())
 
 
-def _windows(extent: Sequence[int], kernel: Any, stride: Any, padding: Any, dilation: Any) -> tuple[np.ndarray, tuple]:
+def windows(extent: Sequence[int], kernel: Any, stride: Any, padding: Any, dilation: Any) -> tuple[np.ndarray, tuple]:
     """Each output pixel's source pixels, (pixels, taps) with -1 for padding, and the output's extent."""
     sides = np.broadcast_to(np.reshape(padding, (len(extent), -1)), (len(extent), 2))
     pixels = np.pad(np.arange(math.prod(extent)).reshape(extent), sides, constant_values=-1)
@@ -64,56 +66,65 @@ def _windows(extent: Sequence[int], kernel: Any, stride: Any, padding: Any, dila
     return chosen.reshape(-1, math.prod(kernel)), chosen.shape[: len(extent)]
 
 
-def _channels_last(shape: Sequence[int]) -> np.ndarray:
-    index = np.arange(math.prod(shape), dtype=np.int32)
-    return np.moveaxis(index.reshape(*shape[1:], shape[0]), -1, 0) if shape else index.reshape(())
+def same_index(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.__array_interface__ == b.__array_interface__ or np.array_equal(a, b)
 
 
-def _array(values: Tensor) -> np.ndarray:
+def as_array(values: Tensor) -> np.ndarray:
     return values.float().cpu().numpy()
 
 
-class _Builder:
-    def __init__(self) -> None:
+class Builder:
+    """The piecewise-linear operations, which every engine on layers has."""
+
+    def __init__(self, largest: int) -> None:
         self.layers: list[Layer] = []
+        self._numbers = np.arange(largest, dtype=np.int32)  # Most indices are views of it, and cost nothing.
+
+    def in_order(self, shape: Sequence[int]) -> np.ndarray:
+        return self._numbers[: math.prod(shape)].reshape(shape)
+
+    def channels_last(self, shape: Sequence[int]) -> np.ndarray:
+        return np.moveaxis(self.in_order((*shape[1:], shape[0])), -1, 0) if shape else self.in_order(())
 
     def emit(self, layer: Layer, shape: Sequence[int]) -> View:
+        layer.channels = shape[0] if shape else 1
         self.layers.append(layer)
-        return View(layer, _channels_last(tuple(shape)))
+        return View(layer, self.channels_last(shape))
 
     def whole(self, view: View) -> View:
-        return view if view.is_whole else self._arranged(view, _channels_last(view.index.shape))
+        return view if view.is_whole else self.arranged(view, self.channels_last(view.index.shape))
 
-    def _arranged(self, view: View, index: np.ndarray) -> View:
+    def arranged(self, view: View, index: np.ndarray) -> View:
         """The same tensor, stored in the order of `index`."""
-        if view.layer.size == index.size and np.array_equal(view.index, index):
+        if view.layer.size == index.size and same_index(view.index, index):
             return view
         return self._average(view.layer, view.index[..., None], index)
 
     def _average(self, source: Layer, groups: np.ndarray, index: np.ndarray | None = None) -> View:
         """The mean over the last axis of `groups`, which holds elements of the source."""
-        index = _channels_last(groups.shape[:-1]) if index is None else index
+        index = self.channels_last(groups.shape[:-1]) if index is None else index
         table = np.empty((index.size, groups.shape[-1]), np.int32)
         table[index.ravel()] = groups.reshape(table.shape)
         weights = np.full(table.shape, 1 / table.shape[1], np.float32)
         self.layers.append(Layer("gather", index.size, source, table, weights))
         return View(self.layers[-1], index)
 
-    def _copy(self, view: View, **work: Any) -> View:
-        self.layers.append(Layer("copy", view.layer.size, view.layer, **work))
+    def copy(self, view: View, **work: Any) -> View:
+        self.layers.append(Layer("copy", view.layer.size, view.layer, **{"channels": view.layer.channels, **work}))
         return View(self.layers[-1], view.index)
 
-    def _scaled(self, view: View, scale: Any, shift: Any) -> View:
+    def scaled(self, view: View, scale: Any, shift: Any) -> View:
         view = self.whole(view)
         weights, bias = np.empty((2, view.layer.size), np.float32)
         weights[view.index[None]], bias[view.index[None]] = scale, shift
-        return self._copy(view, weights=weights, bias=bias)
+        return self.copy(view, weights=weights, bias=bias)
 
-    def _product(self, view: View, table: np.ndarray, weights: np.ndarray, bias: Any, extent: Sequence[int]) -> View:
+    def product(self, view: View, table: np.ndarray, weights: np.ndarray, bias: Any, extent: Sequence[int]) -> View:
         channels = weights.shape[2]
         layer = Layer("product", len(table) * channels, view.layer, table, weights)
         if bias is not None:
-            layer.bias = _array(bias)
+            layer.bias = as_array(bias)
         return self.emit(layer, (channels, *extent))
 
     @singledispatchmethod
@@ -126,44 +137,57 @@ class _Builder:
         return View(x.layer, np.asarray(operation(numbers)[0].numpy() - 1))
 
     @rule.register
+    def _reshape(self, operation: operations.Reshape, node: Node, x: View) -> View:
+        return View(x.layer, x.index.reshape(operation.shape))
+
+    @rule.register
+    def _permute(self, operation: operations.Permute, node: Node, x: View) -> View:
+        return View(x.layer, x.index.transpose([axis - 1 for axis in operation.axes[1:]]))
+
+    @rule.register
     def _affine(self, operation: operations.Affine, node: Node, x: View) -> View:
-        return self._scaled(x, _array(operation.scale), _array(operation.shift))
+        return self.scaled(x, as_array(operation.scale), as_array(operation.shift))
 
     @rule.register
     def _add(self, operation: operations.Add, node: Node, a: View, b: View) -> View:
-        a, b = self.whole(a), self._scaled(b, -1, 0) if operation.subtracts else b
-        return self._copy(a, addend=self._arranged(b, a.index).layer)
+        a, b = self.whole(a), self.scaled(b, -1, 0) if operation.subtracts else b
+        return self.copy(a, addend=self.arranged(b, a.index).layer)
 
     @rule.register
     def _relu(self, operation: operations.Relu, node: Node, x: View) -> View:
         x = self.whole(x)
-        return self._copy(x, slope=operation.slope, rectified=Placed(node.inputs[0], x.index))
+        return self.copy(x, slope=operation.slope, rectified=Placed(node.inputs[0], x.index))
 
     @rule.register
     def _dense(self, operation: operations.Dense, node: Node, x: View) -> View:
         x = self.whole(x)
         if x.index.ndim != 1:
             raise UnsupportedError("it applies a dense layer to each of several tokens")
-        weights = _array(operation.weight).T[np.argsort(x.index)][None]
-        return self._product(x, np.zeros((1, 1), np.int32), weights, operation.bias, ())
+        weights = as_array(operation.weight).T[np.argsort(x.index)][None]
+        return self.product(x, np.zeros((1, 1), np.int32), weights, operation.bias, ())
 
     @rule.register
     def _convolution(self, operation: operations.Convolution, node: Node, x: View) -> View:
         if operation.groups != 1:
             raise UnsupportedError("it has a grouped convolution")
-        kernel, extent = _array(operation.weight), x.index.shape[1:]
-        table, result = _windows(extent, kernel.shape[2:], operation.stride, operation.padding, operation.dilation)
+        return self.convolved(operation, x)
+
+    def convolved(self, operation: operations.Convolution, x: View) -> View:
+        kernel, extent = as_array(operation.weight), x.index.shape[1:]
+        table, result = windows(extent, kernel.shape[2:], operation.stride, operation.padding, operation.dilation)
         weights = kernel.reshape(*kernel.shape[:2], -1).transpose(2, 1, 0)
-        view = self._product(self._arranged(x, _channels_last(x.index.shape)), table, weights, operation.bias, result)
-        if kernel.shape[2:] == (3, 3) and operation.stride == operation.dilation == (1, 1):
+        view = self.product(self.arranged(x, self.channels_last(x.index.shape)), table, weights, operation.bias, result)
+        view.layer.groups = operation.groups
+        is_even = operation.groups == 1 and all(before == after for before, after in operation.padding)
+        if kernel.shape[2:] == (3, 3) and operation.stride == operation.dilation == (1, 1) and is_even:
             view.layer.plane = (extent[0], extent[1], operation.padding[0][0], operation.padding[1][0])
         return view
 
     @rule.register
     def _max_pool(self, operation: operations.MaxPool, node: Node, x: View) -> View:
         channels, *extent = x.index.shape
-        table, result = _windows(extent, operation.kernel, operation.stride, operation.padding, operation.dilation)
-        x = self._arranged(x, _channels_last(x.index.shape))
+        table, result = windows(extent, operation.kernel, operation.stride, operation.padding, operation.dilation)
+        x = self.arranged(x, self.channels_last(x.index.shape))
         view = self.emit(Layer("max_pool", len(table) * channels, x.layer, table), (channels, *result))
         view.layer.pooled = Placed(node.inputs[0], x.index), Placed(node, view.index)
         return view
@@ -171,7 +195,7 @@ class _Builder:
     @rule.register
     def _average_pool(self, operation: operations.AveragePool, node: Node, x: View) -> View:
         channels, *extent = x.index.shape
-        table, result = _windows(extent, operation.kernel, operation.stride, operation.padding, (1,) * len(extent))
+        table, result = windows(extent, operation.kernel, operation.stride, operation.padding, (1,) * len(extent))
         groups = np.where(table < 0, -1, x.index.reshape(channels, -1)[:, table])
         return self._average(x.layer, groups.reshape(channels, *result, -1))
 

@@ -29,7 +29,8 @@ class Program:
         network = lower(graph)
         self.graph, self.dtype = graph, dtype
         self.layers = _on_differences(network.layers)
-        self.forward, self.backward = forward_pass(self.layers), _ending_in_a_step(backward_pass(self.layers))
+        self.forward = forward_pass(self.layers)
+        self.backward = _ending_in_a_step(backward_pass(self.layers, self.forward))
         # In L1 the dual norm is a single element, whose rounding errors do not average out. Small dense layers cancel
         # the most and cost the least, so there their gradients stay in float32.
         self._wide = {step.input for step in self.backward.steps[:-1] if norm == 1 and _is_small_dense(step.layer)}
@@ -43,6 +44,7 @@ class Program:
         for buffer in (self.forward.first, self.backward.first, *(step.output for step in self.steps)):
             buffer.size = stride_of(buffer.size)
         self.gradient_stride, self.backward.last.size = self.backward.last.size, 0  # It never reaches memory.
+        self.backward.last.offset = 0
         self.forward_bytes, self.backward_bytes = (
             allocate(work, self._bytes) for work in (self.forward, self.backward)
         )
