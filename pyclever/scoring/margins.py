@@ -26,6 +26,13 @@ class Margins:
     classes: Tensor  # (inputs, columns) The class that each column stands for.
     values: Tensor  # (inputs, columns)
     nonfinite: Tensor  # (inputs,) Set when a maximum of the input's turns out not to be finite.
+    known_anchors: Tensor  # (inputs, classes) Those taken so far, and -1 elsewhere. Narrowed margins share it.
+
+    def repeated(self, radii: Tensor) -> "Margins":
+        """Each input once for each of its radii (inputs, times), as further inputs."""
+        rows = torch.arange(len(radii), device=radii.device)[:, None].expand_as(radii).flatten()
+        parts = self.predicted, self.classes, self.values, self.nonfinite, self.known_anchors
+        return Margins(self.loop, self.original, self.balls[rows].resized(radii.flatten()), *(one[rows] for one in parts))
 
     def narrowed(self, rivals: Tensor) -> tuple["Margins", tuple[Tensor, Tensor]]:
         """The margins with as few columns as hold the masked rivals, and the index that narrows other tensors alike."""
@@ -43,10 +50,10 @@ class Margins:
 
     def anchors(self, rivals: Tensor) -> Tensor:
         """The gradient norms at the inputs for the masked rivals, and 0 elsewhere: (inputs, columns)."""
-        found = self.values.new_zeros(rivals.shape)
-        for inputs, columns in equal_groups(rivals):
-            found[inputs[:, None], columns] = self.original.norms_at_centers(*self.part(inputs, columns))
-        return found
+        for inputs, columns in equal_groups(rivals & (self.known_anchors.gather(1, self.classes) < 0)):
+            balls, pairs = self.part(inputs, columns)
+            self.known_anchors[inputs[:, None], pairs.rivals] = self.original.norms_at_centers(balls, pairs)
+        return self.known_anchors.gather(1, self.classes).masked_fill(~rivals, 0)
 
     def part(self, inputs: Tensor, columns: Tensor) -> tuple[Balls, ClassPairs]:
         return self.balls[inputs], ClassPairs(self.predicted[inputs], self.classes[inputs[:, None], columns])

@@ -20,7 +20,7 @@ from pyclever.engines.trials import Choice
 from pyclever.engines.tuning import Request, choose
 from pyclever.scoring.estimation import Estimates, ScoreOptions, estimate
 from pyclever.scoring.margins import Margins
-from pyclever.scoring.radius import automatic_radii
+from pyclever.scoring.radius import RadiusSearch
 from pyclever.scoring.rows import ScoreRows
 from pyclever.scoring.spot_check import SpotCheck
 from pyclever.threat.balls import balls_around
@@ -42,22 +42,24 @@ class _Inputs:
     rivals: Tensor
     options: ScoreOptions
 
-    def margins_of(self, loop: Loop, inputs: Tensor, radii: Tensor | None = None) -> tuple[Margins, Tensor]:
-        """These inputs and their rivals on the device. Radii that are automatic and not given are found by the loop."""
-        model, radius = loop.model, self.options.radius
+    def margins_of(self, inputs: Tensor) -> tuple[Margins, Tensor]:
+        """These inputs and their rivals on the device, for the original model. An automatic radius is 0 as yet."""
+        loop, model, radius = self.original, self.original.model, self.options.radius
         own, predicted, rivals = (one[inputs].to(model.device) for one in (self.logits, self.predicted, self.rivals))
         own, centers = own.to(model.accurate_dtype), model.centers(self.x[inputs])
         balls = balls_around(
             centers, 0.0 if isinstance(radius, str) else radius, self.options.bounds, self.options.norm
         )
         classes, values = torch.arange(own.shape[1], device=own.device), own.gather(1, predicted[:, None]) - own
-        nonfinite = rivals.new_zeros(len(own))
-        margins = Margins(loop, self.original, balls, predicted, classes.expand_as(own), values, nonfinite)
-        if radius == "auto":
-            margins = replace(
-                margins, balls=balls.resized(automatic_radii(margins, rivals) if radii is None else radii)
-            )
-        return margins, rivals
+        nonfinite, anchors = rivals.new_zeros(len(own)), torch.full_like(own, -1)
+        return Margins(loop, loop, balls, predicted, classes.expand_as(own), values, nonfinite, anchors), rivals
+
+    def on(self, loop: Loop | None, margins: Margins, rivals: Tensor) -> tuple[Margins, Tensor]:
+        """With this loop, which also finds automatic radii. Without one, those are as for a linear model."""
+        if self.options.radius == "auto":
+            search, budget = RadiusSearch(margins, rivals), self.options.batches * self.options.samples
+            margins = replace(margins, balls=margins.balls.resized(search.radii(loop, budget) if loop else search.largest))
+        return replace(margins, loop=loop or margins.loop), rivals
 
 
 def measure(
@@ -80,8 +82,10 @@ def measure(
     kept = options.batches * (min(most, _TIMED_RIVALS) if options.screen else most)
     sizes = zip(_BLOCK if on_cpu else _GPU_BLOCK, (1, most, kept, model.shape.numel()), strict=True)
     blocks = wanted.split(max(1, min(limit // size for limit, size in sizes)))
-    pilot = inputs.margins_of(plain, blocks[0] if on_cpu else wanted[:CHECKED_INPUTS])
+    first = inputs.margins_of(blocks[0])
     if options.order == 1:
+        # A GPU checks its precision on the pilot, which needs the true radii for that.
+        pilot = inputs.on(None, *first) if on_cpu else inputs.on(plain, *inputs.margins_of(wanted[:CHECKED_INPUTS]))
         choice, loop, notes = _tuned(*pilot, options, len(wanted))
         name, precision = choice.variant.name, choice.variant.precision
     else:
@@ -91,14 +95,12 @@ def measure(
     def estimates() -> Iterator[tuple[Tensor, Estimates]]:
         nonlocal redone
         for block in blocks:
-            # A CPU finds the radii with the original model. On a GPU that would cost as much as the scores.
-            known = pilot[0].balls.radii if block is blocks[0] and len(block) == len(pilot[1]) else None
-            margins, theirs = inputs.margins_of(plain if on_cpu else loop, block, known)
-            found = estimate(replace(margins, loop=loop), theirs, options, lambda done: advance(done / total), check)
+            margins, theirs = inputs.on(loop, *(first if block is blocks[0] else inputs.margins_of(block)))
+            found = estimate(margins, theirs, options, lambda done: advance(done / total), check)
             yield block, replace(found, scored=found.scored & ~found.doubtful[:, None])
             if len(again := block[found.doubtful]):
                 redone += len(again)
-                yield again, estimate(*inputs.margins_of(plain, again), options, int)
+                yield again, estimate(*inputs.on(plain, *inputs.margins_of(again)), options, int)
 
     if on_cpu:
         for block, found in estimates():

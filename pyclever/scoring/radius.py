@@ -8,12 +8,16 @@ import torch
 from torch import Tensor
 
 from pyclever.arguments import finite_number, number_in
+from pyclever.engines.loop import Loop
+from pyclever.methods import Method
 from pyclever.scoring.margins import Margins
 
-_MULTIPLE = 4.0
+RADIUS_SEARCH = Method("radius", latest=2)  # The first took _MULTIPLE in L1 too, and _POINTS at any budget.
+_MULTIPLE, _L1_MULTIPLE = 4.0, 32.0  # A point of an L1 ball moves each element very little, and so meets few kinks.
 _RANKED, _PILOTS = 9, 3  # Rivals whose gradients at the input are taken, and the nearest of those, which are sampled.
 _FEWEST_TRIALS, _MOST_TRIALS = 5, 20
-_RATIO, _POINTS = 3.0, 16  # Between two trial radii, and at each.
+_RATIO, _POINTS = 3.0, 16  # Between two trial radii, and the most at each.
+_BUDGET_SHARE = 32  # A trial takes one point for so many of the score's.
 _UNBOUNDED = 1e4  # Without bounds, the largest radius is this many times the input's own size.
 
 
@@ -30,40 +34,45 @@ def parse_radius(radius: Any) -> float | str:
     return number
 
 
-def automatic_radii(margins: Margins, rivals: Tensor) -> Tensor:
-    """Solve radius = _MULTIPLE * score(radius) on a few points, below the radius that a linear model would need.
+class RadiusSearch:
+    """Solves radius = multiple * score(radius) on a few points, below the radius that a linear model would need."""
 
-    The answer is interpolated between trial radii, so rounding cannot tip it to a distant value.
-    """
-    balls = margins.balls
-    span = balls.span()
-    diameter = torch.linalg.vector_norm(balls.upper - balls.lower, balls.norm)
-    limits = torch.finfo(span.dtype).eps * span, diameter.minimum(_UNBOUNDED * span)
+    def __init__(self, margins: Margins, rivals: Tensor) -> None:
+        balls, self._first_version = margins.balls, RADIUS_SEARCH.version() == 1
+        self._multiple = _L1_MULTIPLE if balls.norm == 1 and not self._first_version else _MULTIPLE
+        span = balls.span()
+        diameter = torch.linalg.vector_norm(balls.upper - balls.lower, balls.norm)
+        self._limits = torch.finfo(span.dtype).eps * span[:, None], diameter.minimum(_UNBOUNDED * span)[:, None]
 
-    likeliest = _least(margins.values, rivals, _RANKED)
-    margins, index = margins.narrowed(likeliest)
-    rivals = likeliest[index]
-    anchors = margins.anchors(rivals)
+        likeliest = _least(margins.values, rivals, _RANKED)
+        self._margins, index = margins.narrowed(likeliest)
+        # Broken gradients are for the score to report. Here they count as unknown.
+        self._anchors = self._margins.anchors(likeliest[index]).nan_to_num(0.0, 0.0)
+        linear = self._wanted(self._anchors[:, None], likeliest[index])[:, 0]
+        self._pilots = _least(linear, likeliest[index], _PILOTS)
+        nearest = linear.amin(1, keepdim=True)
+        self.largest = torch.where(nearest.isfinite(), nearest, span[:, None]).clamp(*self._limits)[:, 0]
 
-    def wanted(norms: Tensor) -> Tensor:
-        return (_MULTIPLE * margins.values / norms).nan_to_num(0.0, math.inf).masked_fill(~rivals, math.inf)
+    def radii(self, loop: Loop, budget: int) -> Tensor:
+        """For a score of so many points. They are interpolated, so rounding cannot tip one to a distant value."""
+        points = _POINTS if self._first_version else min(max(budget // _BUDGET_SHARE, 1), _POINTS)
+        margins, going = replace(self._margins, loop=loop), self._pilots
+        trials = needs = self.largest[:, None][:, :0]
+        while trials.shape[1] < _MOST_TRIALS and going.any():
+            done, count = trials.shape[1], 1 if trials.numel() else _FEWEST_TRIALS  # The first ones share a chunk.
+            radii = self.largest[:, None] / _RATIO ** torch.arange(done + count - 1, done - 1, -1).to(trials)
+            norms = margins.repeated(radii).maxima(going[:, None].expand(-1, count, -1).flatten(0, 1), range(points), points)
+            norms = norms.view(len(radii), count, -1).nan_to_num(0.0, 0.0).maximum(self._anchors[:, None])
+            wanted = self._wanted(norms, self._pilots).amin(2).clamp(*self._limits)
+            trials, needs = torch.cat([radii, trials], 1), torch.cat([wanted, needs], 1)
+            going = going & (needs[:, :1] < trials[:, :1])
+        # Points lie near a ball's surface, which may be flatter than that of a ball inside it.
+        return _crossing(trials, needs.cummin(1).values)
 
-    # Broken gradients are for the score to report. Here they count as unknown.
-    anchors = anchors.nan_to_num(0.0, 0.0)
-    linear = wanted(anchors).amin(1)
-    largest = torch.where(linear.isfinite(), linear, span).clamp(*limits)
-    rivals = going = _least(wanted(anchors), rivals, _PILOTS)
-    trials: list[Tensor] = []
-    needs: list[Tensor] = []
-    while going.any() and len(trials) < _MOST_TRIALS:
-        trials.insert(0, largest / _RATIO ** len(trials))
-        sized = replace(margins, balls=balls.resized(trials[0]))
-        norms = sized.maxima(going, range(_POINTS), _POINTS)[:, :, 0].nan_to_num(0.0, 0.0)
-        needs.insert(0, wanted(norms.maximum(anchors)).amin(1).clamp(*limits))
-        if len(trials) >= _FEWEST_TRIALS:
-            going = going & (needs[0] < trials[0])[:, None]
-    # Points lie near a ball's surface, which may be flatter than that of a ball inside it.
-    return _crossing(torch.stack(trials, dim=1), torch.stack(needs, dim=1).cummin(1).values)
+    def _wanted(self, norms: Tensor, rivals: Tensor) -> Tensor:
+        """The radii that these gradient norms (inputs, trials, columns) call for."""
+        radii = self._multiple * self._margins.values[:, None] / norms
+        return radii.nan_to_num(0.0, math.inf).masked_fill(~rivals[:, None], math.inf)
 
 
 def _crossing(trials: Tensor, needs: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from pyclever.runs.folder import RESULTS
 from pyclever.runs.kinds.base import Measured, SectionName, Summary, Task
 from pyclever.runs.schema import CLASS, FINITE, NUMBER, SETTINGS, TEXT
 from pyclever.scoring.api import clever
+from pyclever.scoring.radius import RADIUS_SEARCH
 from pyclever.scoring.result import CAVEAT, FAILURES, CleverResult
 from pyclever.threat.norms import norm_name
 
@@ -48,6 +49,7 @@ class ScoreTask(Task):
         **dict.fromkeys(_NUMBERS, NUMBER),
         **{"target": CLASS, "fit_status": TEXT, "maxima": [NUMBER], "fit": [NUMBER]},
     }
+    METHODS: ClassVar = (RADIUS_SEARCH,)
     NEEDS_LABELS: ClassVar[bool] = False
     BLOCK_SECONDS: ClassVar[float] = 15.0
 
