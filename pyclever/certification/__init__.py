@@ -1,0 +1,1 @@
+"""certify(): proved radii, by bound propagation through the graph or by randomised smoothing."""

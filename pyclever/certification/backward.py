@@ -1,0 +1,121 @@
+"""Bounds on linear forms, by carrying them back through the network (CROWN, arXiv 1811.00866).
+
+At every moment of a pass, a row's value at the start is at least the sum of its waiting forms, plus its constant, less
+its spread. A step replaces one form by forms of its operands, and adds all that it may have rounded to the spread.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from pyclever.certification.forms import Form, channels_last, dot
+from pyclever.certification.linear import Linear, constant_for
+from pyclever.certification.network import Network, Step
+from pyclever.certification.region import Region
+from pyclever.certification.relaxations import Lines
+
+Interval = tuple[Tensor, Tensor]
+Slopes = dict[Step, Tensor]  # For each ReLU and each row, those of the lines below, from 0 to 1.
+# Passes a nonlinear step: the new form or None, and what to add to the rows' constants and spreads.
+_Rule = Callable[[Step, Form], tuple[Form | None, Tensor, Tensor | float]]
+_UNDERFLOW = 1e-100  # Far more than a row can lose where products, or their squares, are too small for float64.
+
+
+@dataclass
+class Backward:
+    """What is known of the steps so far, for the inputs of a region."""
+
+    network: Network
+    region: Region
+    intervals: dict[Step, Interval] = field(default_factory=dict)
+    errors: dict[Step, Tensor] = field(default_factory=dict)  # (inputs,) The most that a step may round an element.
+    lines: dict[Step, Lines] = field(default_factory=dict)
+    widest: int = 0  # The most coefficients that a row has had.
+
+    def parallel(self, start: Step, form: Form) -> Interval:
+        """Both bounds from one pass, with parallel lines (Wong and Kolter, arXiv 1711.00851)."""
+
+        def rule(step: Step, form: Form) -> tuple[Form, Tensor, Tensor]:
+            slope, middle, half = self.lines[step].parallel
+            halves = form.take(half)
+            if middle is half:
+                products = (form.coefficients * halves).flatten(1)
+                constant, spread = products.sum(1), products.abs_().sum(1)
+            else:
+                constant, spread = form.dot(form.take(middle)), dot(form.coefficients.abs(), halves)
+            return form.having(form.coefficients * form.take(slope)), constant, spread
+
+        last, constant, spread = self._pass(start, form, rule)
+        least, most = (0.0, 0.0) if last is None else self.region.extremes(last)
+        return least + constant - spread, most + constant + spread
+
+    def adaptive(self, start: Step, form: Form, slopes: Slopes | None = None) -> Tensor:
+        """The lower bound, with the line below or above as each coefficient's sign asks.
+
+        With `slopes`, each row has its own below the ReLUs. Those that are missing are added, as CROWN chooses them.
+        """
+
+        def rule(step: Step, form: Form) -> tuple[Form, Tensor, float]:
+            below, above, least, most = self.lines[step].adaptive
+            negative = form.coefficients.clamp(max=0)
+            positive = form.coefficients - negative
+            constant = dot(negative, form.take(most))
+            if least is not None:
+                constant = constant + dot(positive, form.take(least))
+            if slopes is None or least is not None:
+                below = form.take(below)
+            else:
+                if step not in slopes:
+                    slopes[step] = form.take(below).expand_as(positive).clone().requires_grad_()
+                below = slopes[step]
+            return form.having((positive * below).addcmul_(negative, form.take(above))), constant, 0.0
+
+        return self._least(start, form, rule)
+
+    def shallow(self, start: Step, form: Form) -> Tensor:
+        """The lower bound from the intervals of the last nonlinear steps."""
+
+        def rule(step: Step, form: Form) -> tuple[None, Tensor, Tensor]:
+            lower, upper = (form.take(channels_last(side)) for side in self.intervals[step])
+            return None, form.dot(upper + lower) / 2, dot(form.coefficients.abs(), upper - lower) / 2
+
+        return self._least(start, form, rule, stops=True)
+
+    def _least(self, start: Step, form: Form, rule: _Rule, *, stops: bool = False) -> Tensor:
+        last, constant, spread = self._pass(start, form, rule, stops)
+        return (0.0 if last is None else self.region.least(last)) + constant - spread
+
+    def _pass(self, start: Step, form: Form, rule: _Rule, stops: bool = False) -> tuple[Form | None, Tensor, Tensor]:
+        """The form that reaches the input, the constants and the spreads."""
+        waiting, constant = {start: form}, form.coefficients.new_zeros(len(form.owners))
+        spread, last = constant, None
+        for step in reversed(self.network.steps):
+            if step not in waiting:
+                continue
+            form = waiting.pop(step)
+            rows = form.coefficients.detach().flatten(1)
+            self.widest = max(self.widest, rows.shape[1])
+            # At least the sum of the magnitudes, which takes far longer.
+            weight = torch.linalg.vector_norm(rows, dim=1).add_(_UNDERFLOW)
+            errors = self.errors[step].index_select(0, form.owners)
+            spread = torch.addcmul(spread, weight, errors, value=math.sqrt(rows.shape[1]))
+            forms: tuple[Form, ...] = ()
+            if step.function is None:
+                last = form
+            elif isinstance(step.function, Linear) and not (stops and step.increasing):
+                forms = step.function.transposed(form, step.inputs[0].shape)
+                constant = constant if step.bias is None else constant + _with_bias(form, step.bias, step)
+            else:
+                passed, more, wider = rule(step, form)
+                forms, constant, spread = () if passed is None else (passed,), constant + more, spread + wider
+            for source, one in zip(step.inputs, forms, strict=False):
+                waiting[source] = waiting[source] + one if source in waiting else one
+        return last, constant, spread
+
+
+def _with_bias(form: Form, bias: Tensor, step: Step) -> Tensor:
+    values = constant_for(form, bias, step.shape)
+    return form.dot(values.expand(len(values), *form.coefficients.shape[1:]))

@@ -1,0 +1,67 @@
+"""A network in the few kinds of step that bounds can pass through."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from pyclever.certification.linear import Linear
+from pyclever.certification.relaxations import Nonlinear
+from pyclever.graph.operations import Sizes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step:
+    """function(*inputs) + bias. The first step is the input, and has no function."""
+
+    function: Linear | Nonlinear | None
+    inputs: tuple["Step", ...]
+    shape: Sizes  # Of one row, with at least one axis.
+    bias: Tensor | None = None  # It broadcasts to (1, *shape).
+    offset: float = 0.0  # At least the sum of the magnitudes of the terms that any element of the bias was made of.
+    # The same value as an increasing function of earlier steps that rounds once at most, for a tighter interval.
+    increasing: tuple[Callable[..., Tensor], tuple["Step", ...]] | None = None
+
+    def __call__(self, *operands: Tensor) -> Tensor:
+        assert self.function is not None
+        found = self.function(*operands)
+        return found if self.bias is None else found + self.bias
+
+
+@dataclass(frozen=True)
+class Network:
+    """Each step comes after its inputs. The last gives the logits."""
+
+    steps: tuple[Step, ...]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        values = {self.steps[0]: x}
+        for step in self.steps[1:]:
+            values[step] = step(*map(values.__getitem__, step.inputs))
+        return values[self.steps[-1]]
+
+    @cached_property
+    def size(self) -> int:
+        return sum(math.prod(step.shape) for step in self.steps)
+
+    @cached_property
+    def depths(self) -> dict[Step, int]:
+        """The most nonlinear steps on a path from the input to each step."""
+        found: dict[Step, int] = {}
+        for step in self.steps:
+            found[step] = max(map(found.__getitem__, step.inputs), default=0) + isinstance(step.function, Nonlinear)
+        return found
+
+    @cached_property
+    def rounding(self) -> float:
+        """The error that one step may add in float64, relative to the magnitudes of all that it sums.
+
+        In any order, a sum of n products errs by less than n * 2**-53 * 1.01 of theirs (Higham, Accuracy and Stability
+        of Numerical Algorithms, section 3.1). A step has at most three such sums, its constants come from a few
+        operations for each step that was folded into it, and it adds a few terms to the bound.
+        """
+        linear = (step.function.terms for step in self.steps if isinstance(step.function, Linear))
+        longest = max(*(math.prod(step.shape) for step in self.steps), *linear, 0)
+        return (4 * longest + 16 * len(self.steps) + 1024) * 2.0**-53

@@ -1,0 +1,166 @@
+"""Bounds for every step over a region, and from those for the margins. Costlier ones go only where they can help."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pyclever.adapter.chunks import is_out_of_memory
+from pyclever.certification.backward import Backward, Interval
+from pyclever.certification.forms import Form
+from pyclever.certification.linear import Linear, Product, Reshaping, Scaling, Sliding
+from pyclever.certification.network import Network, Step
+from pyclever.certification.region import Region
+from pyclever.certification.relaxations import Lines, Nonlinear
+from pyclever.certification.slopes import optimised
+
+Known = dict[Step, Interval]  # For the operands of the nonlinear steps.
+_NEURON_STEPS, _MARGIN_STEPS = 5, 20  # Of the slopes' ascent.
+_CPU_COEFFICIENTS, _GPU_COEFFICIENTS = 2**18, 2**25  # In one form of a chunk of rows.
+_SUBNORMAL = 1e-20  # Stands for weights and values so small that the processor may read them as 0.
+_NEGLIGIBLE = 1e3  # A neuron that is unstable by no more than so many rounding errors is left as it is.
+
+
+@dataclass
+class Propagation:
+    network: Network
+    method: str
+    chunk: int | None = None  # The most rows in a pass, beside the limit on their coefficients.
+    _widths: dict[Step, int] = field(default_factory=dict)
+
+    def margins(
+        self, region: Region, predicted: Tensor, rivals: Tensor, known: Known | None = None
+    ) -> tuple[Tensor, Known]:
+        """Lower bounds (inputs, classes) on the margins to the rivals, with +inf for the other classes.
+
+        `known` must hold over the region, as what this returned for a larger radius does. A bound that could not be
+        computed is -inf.
+        """
+        backward, last = self._bounded(region, known or {}), self.network.steps[-1]
+        owners, classes = rivals.nonzero().unbind(1)
+
+        def form(rows: slice) -> Form:
+            ones = region.radii.new_ones(len(owners[rows]))
+            own = Form.of_neurons(last.shape, owners[rows], predicted[owners[rows]], ones)
+            return own + Form.of_neurons(last.shape, owners[rows], classes[rows], -ones)
+
+        def best(start: Step, form: Form) -> Tensor:
+            found = backward.shallow(start, form)
+            if self.method != "interval":
+                found = found.fmax(backward.parallel(start, form)[0])
+                found = found.fmax(self._adaptive(backward, _MARGIN_STEPS)(start, form))
+            return found
+
+        found = self._in_chunks(backward, last, form, len(owners), best).nan_to_num(-math.inf)
+        bounds = found.new_full(rivals.shape, math.inf).index_put_((owners, classes), found)
+        return bounds, {step.inputs[0]: backward.intervals[step.inputs[0]] for step in backward.lines}
+
+    def _bounded(self, region: Region, known: Known) -> Backward:
+        backward, sizes = Backward(self.network, region), dict[Step, Tensor]()
+        for step in self.network.steps:
+            if isinstance(step.function, Nonlinear):
+                source = step.inputs[0]
+                self._tighten(backward, source, step.function)
+                backward.lines[step] = Lines(step.function, *backward.intervals[source])
+                sizes[source] = _size(backward.intervals[source])
+            if step.function is None:
+                magnitude = 2 * _size(region.box()) + region.radii
+            else:
+                gain = step.function.gain + _SUBNORMAL if isinstance(step.function, Linear) else 1.0
+                magnitude = gain * torch.stack([sizes[source] for source in step.inputs]).sum(0) + step.offset
+            backward.errors[step] = self.network.rounding * (magnitude + _SUBNORMAL)
+            lower, upper = _interval(backward, step)
+            if step in known:
+                lower, upper = lower.fmax(known[step][0]), upper.fmin(known[step][1])
+            backward.intervals[step], sizes[step] = (lower, upper), _size((lower, upper))
+        return backward
+
+    def _tighten(self, backward: Backward, step: Step, function: Nonlinear) -> None:
+        """Narrow a nonlinear step's operand in place, one method after another, where it still bends."""
+        depth = self.network.depths[step]
+        if (depth and self.method == "interval") or _is_exact(step, backward.region.norm):
+            return
+        lower, upper = (side.flatten(1).clone() for side in backward.intervals[step])
+        negligible = _NEGLIGIBLE * backward.errors[step][:, None]
+
+        def rows(owners: Tensor, neurons: Tensor, sign: float, bound: Callable[[Step, Form], Tensor]) -> Tensor:
+            signs = lower.new_full(owners.shape, sign)
+            return self._in_chunks(
+                backward, step, lambda i: Form.of_neurons(step.shape, owners[i], neurons[i], signs[i]), len(signs), bound
+            )
+
+        def open_neurons() -> tuple[Tensor, ...]:
+            return function.bends(lower, upper, negligible).nonzero().unbind(1)
+
+        # With intervals alone, a stable neuron's width counts too.
+        at = (lower < upper).nonzero().unbind(1) if self.method == "interval" else open_neurons()
+        if len(at[0]):
+            both = rows(*at, 1.0, lambda start, form: torch.stack(backward.parallel(start, form), 1))
+            lower[at], upper[at] = lower[at].fmax(both[:, 0]), upper[at].fmin(both[:, 1])
+        bound = self._adaptive(backward, _NEURON_STEPS)
+        if depth and len((at := open_neurons())[0]):
+            lower[at] = lower[at].fmax(rows(*at, 1.0, bound))
+        if depth and len((at := open_neurons())[0]):
+            upper[at] = upper[at].fmin(-rows(*at, -1.0, bound))
+        backward.intervals[step] = lower.view(-1, *step.shape), upper.view(-1, *step.shape)
+
+    def _adaptive(self, backward: Backward, steps: int) -> Callable[[Step, Form], Tensor]:
+        return partial(optimised, backward, steps=steps) if self.method == "alpha-crown" else backward.adaptive
+
+    def _in_chunks(
+        self,
+        backward: Backward,
+        start: Step,
+        form: Callable[[slice], Form],
+        count: int,
+        bound: Callable[[Step, Form], Tensor],
+    ) -> Tensor:
+        """bound() for so many rows. The first row from a step goes alone, and shows how wide its rows become."""
+        found, done = [], 0
+        room = _CPU_COEFFICIENTS if backward.region.radii.device.type == "cpu" else _GPU_COEFFICIENTS
+        while done < count:
+            held = min(max(1, room // self._widths.get(start, room)), self.chunk or count, count - done)
+            backward.widest = 1
+            try:
+                found.append(bound(start, form(slice(done, done + held))))
+            except (RuntimeError, MemoryError) as error:
+                if held == 1 or not is_out_of_memory(error):
+                    raise
+                self.chunk = held // 2
+            else:
+                self._widths[start], done = backward.widest, done + held
+        return torch.cat(found).nan_to_num(math.nan, math.nan, math.nan)  # An overflow bounds nothing.
+
+
+def _size(interval: Interval) -> Tensor:
+    """(inputs,) The largest magnitude within it, or NaN."""
+    return torch.maximum(-interval[0].flatten(1).amin(1), interval[1].flatten(1).amax(1))
+
+
+def _interval(backward: Backward, step: Step) -> Interval:
+    """From the intervals of its operands, widened by what this may round."""
+    error = backward.errors[step].view(-1, *[1] * len(step.shape))
+    operands = [backward.intervals[source] for source in step.inputs]
+    if step.function is None:
+        lower, upper = backward.region.box()
+    elif step.increasing:
+        function, sources = step.increasing
+        lower, upper = (function(*(backward.intervals[one][side] for one in sources)) for side in (0, 1))
+    elif isinstance(step.function, Nonlinear):
+        lower, upper = map(step.function, operands[0])
+    else:
+        middle = step(*((low + high).div_(2) for low, high in operands))
+        half = step.function.spread(*((high - low).div_(2) for low, high in operands))
+        lower, upper = middle - half, middle + half
+    return lower - error, upper + error
+
+
+def _is_exact(step: Step, norm: float) -> bool:
+    """Whether its interval is already its range, as after one layer on a box."""
+    layers = 0
+    while isinstance(step.function, Scaling | Reshaping | Product | Sliding):
+        layers, step = layers + isinstance(step.function, Product | Sliding), step.inputs[0]
+    return step.function is None and layers <= (norm == math.inf)

@@ -1,0 +1,62 @@
+"""The largest radius that can be proved for one input, to 1%, in few trials.
+
+A trial tells which share of the margin the bounds have used up. That share is nearly a power of the radius, so the
+secant method on logarithms finds where it reaches 1. This only chooses what to try: a radius counts once it is proved.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+_CLOSE = 1.01  # A failure this near above the proved radius ends the search.
+_AIM = 0.003  # How far below the estimate to try. A proof within twice this of a later estimate ends it too.
+_MOST_TRIALS = 60
+_LARGEST_MOVE = math.log(1e3)
+
+
+@dataclass
+class Search:
+    trial: float  # The radius to try next.
+    exponent: float  # Of the power, until two trials show it.
+    least: float
+    most: float
+    proved: float = 0.0
+    failed: float = math.inf
+    done: bool = False
+    _points: list[tuple[float, float]] = field(default_factory=list)  # Logarithms of radii and shares.
+    _widths: list[float] = field(default_factory=list)  # Of the bracket, in logarithms.
+
+    def __post_init__(self) -> None:
+        self.trial = min(max(self.trial, self.least), self.most)
+
+    def continued(self, gain: float) -> "Search":
+        """For a tighter method, which is expected to prove about so many times as much."""
+        trial, done = (self.proved or self.failed) * gain, self.proved >= self.most
+        return Search(trial, self.exponent, self.least, self.most, self.proved, done=done)
+
+    def record(self, share: float, *, proved: bool) -> None:
+        radius = self.trial
+        self.proved, self.failed = (radius, self.failed) if proved else (self.proved, radius)
+        self._points.append((math.log(radius), math.log(min(max(share, 1e-300), 1e300))))
+        self._widths.append(math.log(self.failed / self.proved) if self.proved else math.inf)
+        estimate, measured = self._estimate()
+        self.done = (
+            self.failed <= _CLOSE * self.proved
+            or (measured and self.proved <= estimate <= self.proved * (1 + 2 * _AIM))
+            or (radius >= self.most if proved else radius <= self.least)
+            or len(self._points) == _MOST_TRIALS
+        )
+        stalls = len(self._widths) > 3 and self._widths[-1] > self._widths[-4] / 2
+        if math.isfinite(self._widths[-1]) and (stalls or not self.proved < estimate < self.failed):
+            trial = math.sqrt(self.proved) * math.sqrt(self.failed)
+        else:
+            trial = min(max(estimate * (1 - _AIM), self.proved * (1 + _AIM)), self.failed * (1 - 2 * _AIM))
+        self.trial = min(max(trial, self.least), self.most)
+
+    def _estimate(self) -> tuple[float, bool]:
+        """Where the share is 1, and whether two trials near there say so."""
+        (x, y), exponent, measured = self._points[-1], self.exponent, False
+        if len(self._points) > 1:
+            other_x, other_y = min(self._points[:-1], key=lambda point: abs(point[1]))
+            slope = (y - other_y) / (x - other_x) if x != other_x else 0.0
+            exponent, measured = (slope, abs(other_y) < 1) if slope > 0.1 else (0.1, False)
+        return math.exp(x - min(max(y / exponent, -_LARGEST_MOVE), _LARGEST_MOVE)), measured
