@@ -29,6 +29,7 @@ class Structure:
     layout: str | None = None  # If it is known to take videos.
     description: str | None = None  # Of the defence, with its options.
     settings: Mapping[str, Any] = field(default_factory=lambda: {"defence": None})  # Its part of a result's.
+    sigma: float | None = None  # Of the noise, if the defence is randomised smoothing and nothing else.
 
 
 class Defence(nn.Module):

@@ -77,7 +77,9 @@ class Defended(Defence):
 
     def _structure(self) -> Structure:
         text = self._describe()
-        return Structure(self._bare, self._before, layout=self._layout, description=text, settings={"defence": text})
+        found = Structure(self._bare, self._before, layout=self._layout, description=text, settings={"defence": text})
+        smoothed = [isinstance(one, BuiltInDefence) and one.name == "smoothing" for one in self._steps()] == [True]
+        return replace(found, sigma=self._step.options["sigma"]) if smoothed else found
 
     @property
     def _bare(self) -> Callable[[Tensor], Any]:

@@ -14,7 +14,7 @@ def add_noise(x: Tensor, sigma: float, votes: int) -> Tensor:
 
 SMOOTHING = DefenceRecord(
     apply=add_noise,
-    summary="The commonest class under Gaussian noise. It gives no certificate.",
+    summary="The commonest class under Gaussian noise. certify() gives its L2 certificate.",
     options={"sigma": (0.25, positive_number), "votes": (101, positive_integer)},
     random=True,
     has_gradients=True,
