@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from pyclever.auditing.api import audit
     from pyclever.auditing.findings import Finding
     from pyclever.auditing.result import Audit
+    from pyclever.certification.api import certify
+    from pyclever.certification.result import Certificate
     from pyclever.clip.aligner import ClipAligner
     from pyclever.defences.defended import Defended
     from pyclever.defences.shield.multi import MultiShield
@@ -39,6 +41,7 @@ __all__ = [
     "Attack",
     "Audit",
     "Bench",
+    "Certificate",
     "CleverResult",
     "CleverWarning",
     "ClipAligner",
@@ -54,6 +57,7 @@ __all__ = [
     "WeibullFit",
     "audit",
     "bench",
+    "certify",
     "clever",
     "evaluate",
     "fit_reverse_weibull",
@@ -66,6 +70,7 @@ _HOMES = {
     "Audit": "auditing.result",
     "BPDA": "adapter.bpda",
     "Bench": "suites.api",
+    "Certificate": "certification.result",
     "CleverResult": "scoring.result",
     "ClipAligner": "clip.aligner",
     "Defended": "defences.defended",
@@ -80,6 +85,7 @@ _HOMES = {
     "WeibullFit": "fit.result",
     "audit": "auditing.api",
     "bench": "suites.api",
+    "certify": "certification.api",
     "clever": "scoring.api",
     "evaluate": "evaluation.api",
     "fit_reverse_weibull": "fit.api",

@@ -13,7 +13,7 @@ LAYERS = [
     {"threat", "adapter"},
     {"graph", "backends", "fit", "metrics", "clip"},
     {"engines"},
-    {"scoring", "attacks"},
+    {"scoring", "certification", "attacks"},
     {"defences"},
     {"auditing", "evaluation", "diagnostics"},
     {"loaders"},

@@ -68,7 +68,10 @@ def test_public_names_are_documented_and_no_module_hides_them(name):
 
 @pytest.mark.parametrize(
     "function",
-    ["clever", "fit_reverse_weibull", "audit", "evaluate", "BPDA", "MultiShield", "Attack", "Defended", "VideoModel"],
+    [
+        *("clever", "fit_reverse_weibull", "audit", "evaluate", "certify"),
+        *("BPDA", "MultiShield", "Attack", "Defended", "VideoModel"),
+    ],
 )
 def test_docstring_examples(function):
     outcome = doctest.testmod(sys.modules[getattr(pyclever, function).__module__], optionflags=doctest.ELLIPSIS)

@@ -13,14 +13,14 @@ from torch import Tensor
 
 from pyclever.certification.forms import Form, channels_last, dot
 from pyclever.certification.linear import Linear, constant_for
-from pyclever.certification.network import Network, Step
+from pyclever.certification.network import ProofNetwork, ProofStep
 from pyclever.certification.region import Region
 from pyclever.certification.relaxations import Lines
 
 Interval = tuple[Tensor, Tensor]
-Slopes = dict[Step, Tensor]  # For each ReLU and each row, those of the lines below, from 0 to 1.
+Slopes = dict[ProofStep, Tensor]  # For each ReLU and each row, those of the lines below, from 0 to 1.
 # Passes a nonlinear step: the new form or None, and what to add to the rows' constants and spreads.
-_Rule = Callable[[Step, Form], tuple[Form | None, Tensor, Tensor | float]]
+_Rule = Callable[[ProofStep, Form], tuple[Form | None, Tensor, Tensor | float]]
 _UNDERFLOW = 1e-100  # Far more than a row can lose where products, or their squares, are too small for float64.
 
 
@@ -28,17 +28,19 @@ _UNDERFLOW = 1e-100  # Far more than a row can lose where products, or their squ
 class Backward:
     """What is known of the steps so far, for the inputs of a region."""
 
-    network: Network
+    network: ProofNetwork
     region: Region
-    intervals: dict[Step, Interval] = field(default_factory=dict)
-    errors: dict[Step, Tensor] = field(default_factory=dict)  # (inputs,) The most that a step may round an element.
-    lines: dict[Step, Lines] = field(default_factory=dict)
+    intervals: dict[ProofStep, Interval] = field(default_factory=dict)
+    errors: dict[ProofStep, Tensor] = field(
+        default_factory=dict
+    )  # (inputs,) The most that a step may round an element.
+    lines: dict[ProofStep, Lines] = field(default_factory=dict)
     widest: int = 0  # The most coefficients that a row has had.
 
-    def parallel(self, start: Step, form: Form) -> Interval:
+    def parallel(self, start: ProofStep, form: Form) -> Interval:
         """Both bounds from one pass, with parallel lines (Wong and Kolter, arXiv 1711.00851)."""
 
-        def rule(step: Step, form: Form) -> tuple[Form, Tensor, Tensor]:
+        def rule(step: ProofStep, form: Form) -> tuple[Form, Tensor, Tensor]:
             slope, middle, half = self.lines[step].parallel
             halves = form.take(half)
             if middle is half:
@@ -52,13 +54,13 @@ class Backward:
         least, most = (0.0, 0.0) if last is None else self.region.extremes(last)
         return least + constant - spread, most + constant + spread
 
-    def adaptive(self, start: Step, form: Form, slopes: Slopes | None = None) -> Tensor:
+    def adaptive(self, start: ProofStep, form: Form, slopes: Slopes | None = None) -> Tensor:
         """The lower bound, with the line below or above as each coefficient's sign asks.
 
         With `slopes`, each row has its own below the ReLUs. Those that are missing are added, as CROWN chooses them.
         """
 
-        def rule(step: Step, form: Form) -> tuple[Form, Tensor, float]:
+        def rule(step: ProofStep, form: Form) -> tuple[Form, Tensor, float]:
             below, above, least, most = self.lines[step].adaptive
             negative = form.coefficients.clamp(max=0)
             positive = form.coefficients - negative
@@ -75,20 +77,22 @@ class Backward:
 
         return self._least(start, form, rule)
 
-    def shallow(self, start: Step, form: Form) -> Tensor:
+    def shallow(self, start: ProofStep, form: Form) -> Tensor:
         """The lower bound from the intervals of the last nonlinear steps."""
 
-        def rule(step: Step, form: Form) -> tuple[None, Tensor, Tensor]:
+        def rule(step: ProofStep, form: Form) -> tuple[None, Tensor, Tensor]:
             lower, upper = (form.take(channels_last(side)) for side in self.intervals[step])
             return None, form.dot(upper + lower) / 2, dot(form.coefficients.abs(), upper - lower) / 2
 
         return self._least(start, form, rule, stops=True)
 
-    def _least(self, start: Step, form: Form, rule: _Rule, *, stops: bool = False) -> Tensor:
+    def _least(self, start: ProofStep, form: Form, rule: _Rule, *, stops: bool = False) -> Tensor:
         last, constant, spread = self._pass(start, form, rule, stops)
         return (0.0 if last is None else self.region.least(last)) + constant - spread
 
-    def _pass(self, start: Step, form: Form, rule: _Rule, stops: bool = False) -> tuple[Form | None, Tensor, Tensor]:
+    def _pass(
+        self, start: ProofStep, form: Form, rule: _Rule, stops: bool = False
+    ) -> tuple[Form | None, Tensor, Tensor]:
         """The form that reaches the input, the constants and the spreads."""
         waiting, constant = {start: form}, form.coefficients.new_zeros(len(form.owners))
         spread, last = constant, None
@@ -116,6 +120,6 @@ class Backward:
         return last, constant, spread
 
 
-def _with_bias(form: Form, bias: Tensor, step: Step) -> Tensor:
+def _with_bias(form: Form, bias: Tensor, step: ProofStep) -> Tensor:
     values = constant_for(form, bias, step.shape)
     return form.dot(values.expand(len(values), *form.coefficients.shape[1:]))

@@ -33,14 +33,11 @@ class Linear:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
 class Sum(Linear):
     """a + factor * b."""
 
-    factor: float
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "gain", max(1.0, abs(self.factor)))
+    def __init__(self, factor: float) -> None:
+        self.factor, self.gain = factor, max(1.0, abs(factor))
 
     def __call__(self, *operands: Tensor) -> Tensor:
         return torch.add(*operands, alpha=self.factor)

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from pyclever.adapter.nesting import leaves, swap
 from pyclever.certification.linear import Averaging, Linear, Product, Reshaping, Scaling, Selection, Sliding, Sum
-from pyclever.certification.network import Network, Step
+from pyclever.certification.network import ProofNetwork, ProofStep
 from pyclever.certification.relaxations import Nonlinear, Rectifier, Tanh
 from pyclever.errors import UnsupportedError
 from pyclever.graph import operations as ops
@@ -22,14 +22,14 @@ from pyclever.graph.operations import Sizes
 from pyclever.graph.rules import ACROSS_THE_BATCH, RULES
 from pyclever.graph.tracing import Traced
 
-_MOST_FOLDED = 32  # Into one step. Network.rounding allows for the constants of so many.
+_MOST_FOLDED = 32  # Into one step. ProofNetwork.rounding allows for the constants of so many.
 
 
-def lowered(graph: Graph, device: torch.device) -> Network:
+def lowered(graph: Graph, device: torch.device) -> ProofNetwork:
     """In float64 on the device. Raises UnsupportedError, which names the first operation that has no bounds."""
     builder, readers = _Builder(device), graph.readers()
-    steps = {graph.nodes[0]: builder.add(Step(None, (), _shape(graph.nodes[0])))}
-    uses: Counter[Step] = Counter({steps[graph.nodes[0]]: readers[graph.nodes[0]]})
+    steps = {graph.nodes[0]: builder.add(ProofStep(None, (), _shape(graph.nodes[0])))}
+    uses: Counter[ProofStep] = Counter({steps[graph.nodes[0]]: readers[graph.nodes[0]]})
     for node in graph.nodes[1:]:
         inputs = [steps[source] for source in node.inputs]
         if isinstance(node.operation, ops.Affine):
@@ -40,7 +40,7 @@ def lowered(graph: Graph, device: torch.device) -> Network:
     needed = {steps[graph.nodes[0]], steps[graph.nodes[-1]]}
     for step in reversed(builder.steps):
         needed.update(step.inputs if step in needed else ())
-    return Network(tuple(step for step in builder.steps if step in needed))
+    return ProofNetwork(tuple(step for step in builder.steps if step in needed))
 
 
 def _shape(node: Node) -> Sizes:
@@ -70,27 +70,27 @@ def _largest(values: Tensor | None) -> float:
 
 class _Builder:
     def __init__(self, device: torch.device) -> None:
-        self.device, self.steps = device, list[Step]()
-        self._folded: Counter[Step] = Counter()
+        self.device, self.steps = device, list[ProofStep]()
+        self._folded: Counter[ProofStep] = Counter()
 
-    def add(self, step: Step) -> Step:
+    def add(self, step: ProofStep) -> ProofStep:
         if not math.isfinite(step.offset + (step.function.gain if isinstance(step.function, Linear) else 0)):
             raise UnsupportedError("one of its weights or constants is not finite")
         self.steps.append(step)
         return step
 
-    def affine(self, x: Step, scale: Tensor, shift: Tensor, offset: float, *, alone: bool = False) -> Step:
+    def affine(self, x: ProofStep, scale: Tensor, shift: Tensor, offset: float, *, alone: bool = False) -> ProofStep:
         """If it `alone` reads x, it takes the place of that step where it can."""
         bias = shift if shift.any() else None
         if not alone or self._folded[x] == _MOST_FOLDED or (function := _scaled(x.function, scale)) is None:
-            return self.add(Step(Scaling(scale), (x,), x.shape, bias, offset))
+            return self.add(ProofStep(Scaling(scale), (x,), x.shape, bias, offset))
         bias = bias if x.bias is None else x.bias * scale + shift
-        step = self.add(Step(function, x.inputs, x.shape, bias, x.offset * _largest(scale) + offset))
+        step = self.add(ProofStep(function, x.inputs, x.shape, bias, x.offset * _largest(scale) + offset))
         self._folded[step] = self._folded[x] + 1
         return step
 
     @singledispatchmethod
-    def lower(self, operation: ops.Operation, node: Node, *inputs: Step) -> Step:
+    def lower(self, operation: ops.Operation, node: Node, *inputs: ProofStep) -> ProofStep:
         if isinstance(operation, ops.Opaque):
             raise UnsupportedError(operation.reason)
         if isinstance(operation, ops.Multiply):
@@ -98,31 +98,31 @@ class _Builder:
         raise UnsupportedError(f"it calls {node.call.name if node.call else type(operation).__name__}")
 
     @lower.register
-    def _(self, operation: ops.Convolution, node: Node, x: Step) -> Step:
+    def _(self, operation: ops.Convolution, node: Node, x: ProofStep) -> ProofStep:
         sliding = Sliding(replace(operation, weight=self._exact(operation.weight), bias=None))
         return self._with_bias(sliding, x, _shape(node), operation.bias, 0)
 
     @lower.register
-    def _(self, operation: ops.Dense, node: Node, x: Step) -> Step:
+    def _(self, operation: ops.Dense, node: Node, x: ProofStep) -> ProofStep:
         return self._with_bias(Product(self._exact(operation.weight)), x, _shape(node), operation.bias, -1)
 
     @lower.register
-    def _(self, operation: ops.Add, node: Node, a: Step, b: Step) -> Step:
+    def _(self, operation: ops.Add, node: Node, a: ProofStep, b: ProofStep) -> ProofStep:
         return self._sum(a, -1.0 if operation.subtracts else 1.0, b)
 
     @lower.register
-    def _(self, operation: ops.Relu, node: Node, x: Step) -> Step:
+    def _(self, operation: ops.Relu, node: Node, x: ProofStep) -> ProofStep:
         if not (slope := operation.slope):
             return self._apply(Rectifier(), x)
         leaky = self._sum(x, 1 - slope, self._apply(Rectifier(), self._times(x, -1.0)))
         return self._increasing(leaky, partial(functional.leaky_relu, negative_slope=slope), x) if slope > 0 else leaky
 
     @lower.register
-    def _(self, operation: ops.Clamp, node: Node, x: Step) -> Step:
+    def _(self, operation: ops.Clamp, node: Node, x: ProofStep) -> ProofStep:
         return self._clamp(x, operation.low, operation.high)
 
     @lower.register
-    def _(self, operation: ops.Activation, node: Node, x: Step) -> Step:
+    def _(self, operation: ops.Activation, node: Node, x: ProofStep) -> ProofStep:
         if operation.name == "tanh":
             return self._apply(Tanh(), x)
         if operation.name == "sigmoid":
@@ -132,7 +132,7 @@ class _Builder:
         raise UnsupportedError(f"it calls {operation.name.removesuffix('_tanh')}")
 
     @lower.register
-    def _(self, operation: ops.MaxPool, node: Node, x: Step) -> Step:
+    def _(self, operation: ops.MaxPool, node: Node, x: ProofStep) -> ProofStep:
         """Along one axis at a time, by max(a, b) = a + relu(b - a).
 
         Neighbours move together, so their difference has far tighter bounds than either has.
@@ -149,30 +149,30 @@ class _Builder:
         return x
 
     @lower.register
-    def _(self, operation: ops.AveragePool, node: Node, x: Step) -> Step:
+    def _(self, operation: ops.AveragePool, node: Node, x: ProofStep) -> ProofStep:
         if operation.kernel == x.shape[1:] and not any(operation.padding):
-            return self.add(Step(Averaging(tuple(range(2, len(x.shape) + 1))), (x,), _shape(node)))
+            return self.add(ProofStep(Averaging(tuple(range(2, len(x.shape) + 1))), (x,), _shape(node)))
         shape, padding = (x.shape[0], 1, *operation.kernel), tuple((side, side) for side in operation.padding)
         weight = torch.full(shape, 1 / math.prod(operation.kernel), dtype=torch.float64, device=self.device)
         convolution = ops.Convolution(weight, None, operation.stride, padding, (1,) * len(padding), x.shape[0])
-        return self.add(Step(Sliding(convolution), (x,), _shape(node)))
+        return self.add(ProofStep(Sliding(convolution), (x,), _shape(node)))
 
     @lower.register
-    def _(self, operation: ops.Mean, node: Node, x: Step) -> Step:
+    def _(self, operation: ops.Mean, node: Node, x: ProofStep) -> ProofStep:
         kept = tuple(1 if axis in operation.axes else size for axis, size in enumerate(x.shape, start=1))
-        return self._reshape(self.add(Step(Averaging(operation.axes), (x,), kept)), _shape(node))
+        return self._reshape(self.add(ProofStep(Averaging(operation.axes), (x,), kept)), _shape(node))
 
     @lower.register
-    def _(self, operation: ops.Reshape, node: Node, x: Step) -> Step:
+    def _(self, operation: ops.Reshape, node: Node, x: ProofStep) -> ProofStep:
         return self._reshape(x, _shape(node))
 
     @lower.register
-    def _(self, operation: ops.Rearrangement, node: Node, x: Step) -> Step:
+    def _(self, operation: ops.Rearrangement, node: Node, x: ProofStep) -> ProofStep:
         numbers = _numbers(x).view(1, *node.inputs[0].shape or ())
         return self._select(x, operation(numbers.double()).long().reshape(_shape(node)))
 
     @lower.register
-    def _(self, operation: ops.Concatenate, node: Node, *parts: Step) -> Step:
+    def _(self, operation: ops.Concatenate, node: Node, *parts: ProofStep) -> ProofStep:
         """The sum of the parts, each among zeros."""
         axis, placed = operation.axis - 1, []
         for part, start in zip(parts, accumulate((one.shape[axis] for one in parts), initial=0), strict=False):
@@ -184,29 +184,29 @@ class _Builder:
     def _exact(self, values: Tensor) -> Tensor:
         return values.detach().to(self.device, copy=True).double()
 
-    def _with_bias(self, function: Linear, x: Step, shape: Sizes, bias: Tensor | None, axis: int) -> Step:
+    def _with_bias(self, function: Linear, x: ProofStep, shape: Sizes, bias: Tensor | None, axis: int) -> ProofStep:
         if bias is not None:
             bias = self._exact(bias).reshape(-1, *[1] * (len(shape) - 1)).movedim(0, axis)[None]
-        return self.add(Step(function, (x,), shape, bias, _largest(bias)))
+        return self.add(ProofStep(function, (x,), shape, bias, _largest(bias)))
 
-    def _apply(self, function: Nonlinear, x: Step) -> Step:
-        return self.add(Step(function, (x,), x.shape, offset=function.offset))
+    def _apply(self, function: Nonlinear, x: ProofStep) -> ProofStep:
+        return self.add(ProofStep(function, (x,), x.shape, offset=function.offset))
 
-    def _sum(self, a: Step, factor: float, b: Step) -> Step:
-        return self.add(Step(Sum(factor), (a, b), a.shape))
+    def _sum(self, a: ProofStep, factor: float, b: ProofStep) -> ProofStep:
+        return self.add(ProofStep(Sum(factor), (a, b), a.shape))
 
-    def _times(self, x: Step, scale: float, shift: float = 0.0) -> Step:
+    def _times(self, x: ProofStep, scale: float, shift: float = 0.0) -> ProofStep:
         ones = torch.ones((1,) * (len(x.shape) + 1), dtype=torch.float64, device=self.device)
         return self.affine(x, ones * scale, ones * shift, abs(shift))
 
-    def _increasing(self, step: Step, function: Callable[..., Tensor], *operands: Step) -> Step:
+    def _increasing(self, step: ProofStep, function: Callable[..., Tensor], *operands: ProofStep) -> ProofStep:
         return self.add(replace(step, increasing=(function, operands)))
 
-    def _maximum(self, a: Step, b: Step) -> Step:
+    def _maximum(self, a: ProofStep, b: ProofStep) -> ProofStep:
         found = self._sum(a, 1.0, self._apply(Rectifier(), self._sum(b, -1.0, a)))
         return self._increasing(found, torch.maximum, a, b)
 
-    def _clamp(self, x: Step, low: float, high: float) -> Step:
+    def _clamp(self, x: ProofStep, low: float, high: float) -> ProofStep:
         """x + relu(low - x) - relu(x - high)."""
         found = x
         if low > -math.inf:
@@ -215,20 +215,20 @@ class _Builder:
             found = self._sum(found, -1.0, self._apply(Rectifier(), self._times(x, 1.0, -high)))
         return found if found is x else self._increasing(found, ops.Clamp(low, high), x)
 
-    def _reshape(self, x: Step, shape: Sizes) -> Step:
-        return x if shape == x.shape else self.add(Step(Reshaping(shape), (x,), shape))
+    def _reshape(self, x: ProofStep, shape: Sizes) -> ProofStep:
+        return x if shape == x.shape else self.add(ProofStep(Reshaping(shape), (x,), shape))
 
-    def _select(self, x: Step, sources: Tensor) -> Step:
+    def _select(self, x: ProofStep, sources: Tensor) -> ProofStep:
         if sources.shape == x.shape and sources.equal(_numbers(x)[0]):
             return x
         convolution = _as_convolution(sources, x)
         if convolution is None:
-            return self.add(Step(Selection(sources.to(self.device)), (x,), tuple(sources.shape)))
+            return self.add(ProofStep(Selection(sources.to(self.device)), (x,), tuple(sources.shape)))
         sliding = Sliding(replace(convolution, weight=self._exact(convolution.weight)))
-        return self.add(Step(sliding, (x,), tuple(sources.shape)))
+        return self.add(ProofStep(sliding, (x,), tuple(sources.shape)))
 
 
-def _numbers(x: Step) -> Tensor:
+def _numbers(x: ProofStep) -> Tensor:
     """Its elements, numbered from 1."""
     return torch.arange(1, math.prod(x.shape) + 1, device="cpu").view(1, *x.shape)
 
@@ -244,7 +244,7 @@ def _scaled(function: Linear | Nonlinear | None, scale: Tensor) -> Linear | None
     return None
 
 
-def _as_convolution(sources: Tensor, x: Step) -> ops.Convolution | None:
+def _as_convolution(sources: Tensor, x: ProofStep) -> ops.Convolution | None:
     """A slice or a padding with zeros, as a convolution of size 1, so that windows pass through it.
 
     It is guessed from the first element that is not zero and its neighbours, and kept if it selects the same elements.

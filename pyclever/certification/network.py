@@ -13,16 +13,16 @@ from pyclever.graph.operations import Sizes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Step:
+class ProofStep:
     """function(*inputs) + bias. The first step is the input, and has no function."""
 
     function: Linear | Nonlinear | None
-    inputs: tuple["Step", ...]
+    inputs: tuple["ProofStep", ...]
     shape: Sizes  # Of one row, with at least one axis.
     bias: Tensor | None = None  # It broadcasts to (1, *shape).
     offset: float = 0.0  # At least the sum of the magnitudes of the terms that any element of the bias was made of.
     # The same value as an increasing function of earlier steps that rounds once at most, for a tighter interval.
-    increasing: tuple[Callable[..., Tensor], tuple["Step", ...]] | None = None
+    increasing: tuple[Callable[..., Tensor], tuple["ProofStep", ...]] | None = None
 
     def __call__(self, *operands: Tensor) -> Tensor:
         assert self.function is not None
@@ -31,10 +31,10 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Network:
+class ProofNetwork:
     """Each step comes after its inputs. The last gives the logits."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[ProofStep, ...]
 
     def __call__(self, x: Tensor) -> Tensor:
         values = {self.steps[0]: x}
@@ -47,9 +47,9 @@ class Network:
         return sum(math.prod(step.shape) for step in self.steps)
 
     @cached_property
-    def depths(self) -> dict[Step, int]:
+    def depths(self) -> dict[ProofStep, int]:
         """The most nonlinear steps on a path from the input to each step."""
-        found: dict[Step, int] = {}
+        found: dict[ProofStep, int] = {}
         for step in self.steps:
             found[step] = max(map(found.__getitem__, step.inputs), default=0) + isinstance(step.function, Nonlinear)
         return found

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -12,12 +12,12 @@ from pyclever.adapter.chunks import is_out_of_memory
 from pyclever.certification.backward import Backward, Interval
 from pyclever.certification.forms import Form
 from pyclever.certification.linear import Linear, Product, Reshaping, Scaling, Sliding
-from pyclever.certification.network import Network, Step
+from pyclever.certification.network import ProofNetwork, ProofStep
 from pyclever.certification.region import Region
 from pyclever.certification.relaxations import Lines, Nonlinear
 from pyclever.certification.slopes import optimised
 
-Known = dict[Step, Interval]  # For the operands of the nonlinear steps.
+Known = dict[ProofStep, Interval]  # For the operands of the nonlinear steps.
 _NEURON_STEPS, _MARGIN_STEPS = 5, 20  # Of the slopes' ascent.
 _CPU_COEFFICIENTS, _GPU_COEFFICIENTS = 2**18, 2**25  # In one form of a chunk of rows.
 _SUBNORMAL = 1e-20  # Stands for weights and values so small that the processor may read them as 0.
@@ -26,10 +26,10 @@ _NEGLIGIBLE = 1e3  # A neuron that is unstable by no more than so many rounding 
 
 @dataclass
 class Propagation:
-    network: Network
+    network: ProofNetwork
     method: str
     chunk: int | None = None  # The most rows in a pass, beside the limit on their coefficients.
-    _widths: dict[Step, int] = field(default_factory=dict)
+    _widths: dict[ProofStep, int] = field(default_factory=dict)
 
     def margins(
         self, region: Region, predicted: Tensor, rivals: Tensor, known: Known | None = None
@@ -39,7 +39,9 @@ class Propagation:
         `known` must hold over the region, as what this returned for a larger radius does. A bound that could not be
         computed is -inf.
         """
+        _keep_freed_memory()
         backward, last = self._bounded(region, known or {}), self.network.steps[-1]
+        backward.region = replace(region, thorough=True)
         owners, classes = rivals.nonzero().unbind(1)
 
         def form(rows: slice) -> Form:
@@ -47,7 +49,7 @@ class Propagation:
             own = Form.of_neurons(last.shape, owners[rows], predicted[owners[rows]], ones)
             return own + Form.of_neurons(last.shape, owners[rows], classes[rows], -ones)
 
-        def best(start: Step, form: Form) -> Tensor:
+        def best(start: ProofStep, form: Form) -> Tensor:
             found = backward.shallow(start, form)
             if self.method != "interval":
                 found = found.fmax(backward.parallel(start, form)[0])
@@ -59,7 +61,7 @@ class Propagation:
         return bounds, {step.inputs[0]: backward.intervals[step.inputs[0]] for step in backward.lines}
 
     def _bounded(self, region: Region, known: Known) -> Backward:
-        backward, sizes = Backward(self.network, region), dict[Step, Tensor]()
+        backward, sizes = Backward(self.network, region), dict[ProofStep, Tensor]()
         for step in self.network.steps:
             if isinstance(step.function, Nonlinear):
                 source = step.inputs[0]
@@ -78,7 +80,7 @@ class Propagation:
             backward.intervals[step], sizes[step] = (lower, upper), _size((lower, upper))
         return backward
 
-    def _tighten(self, backward: Backward, step: Step, function: Nonlinear) -> None:
+    def _tighten(self, backward: Backward, step: ProofStep, function: Nonlinear) -> None:
         """Narrow a nonlinear step's operand in place, one method after another, where it still bends."""
         depth = self.network.depths[step]
         if (depth and self.method == "interval") or _is_exact(step, backward.region.norm):
@@ -86,10 +88,15 @@ class Propagation:
         lower, upper = (side.flatten(1).clone() for side in backward.intervals[step])
         negligible = _NEGLIGIBLE * backward.errors[step][:, None]
 
-        def rows(owners: Tensor, neurons: Tensor, sign: float, bound: Callable[[Step, Form], Tensor]) -> Tensor:
+        def rows(at: tuple[Tensor, ...], sign: float, bound: Callable[[ProofStep, Form], Tensor]) -> Tensor:
+            owners, neurons = at
             signs = lower.new_full(owners.shape, sign)
             return self._in_chunks(
-                backward, step, lambda i: Form.of_neurons(step.shape, owners[i], neurons[i], signs[i]), len(signs), bound
+                backward,
+                step,
+                lambda i: Form.of_neurons(step.shape, owners[i], neurons[i], signs[i]),
+                len(signs),
+                bound,
             )
 
         def open_neurons() -> tuple[Tensor, ...]:
@@ -98,25 +105,25 @@ class Propagation:
         # With intervals alone, a stable neuron's width counts too.
         at = (lower < upper).nonzero().unbind(1) if self.method == "interval" else open_neurons()
         if len(at[0]):
-            both = rows(*at, 1.0, lambda start, form: torch.stack(backward.parallel(start, form), 1))
+            both = rows(at, 1.0, lambda start, form: torch.stack(backward.parallel(start, form), 1))
             lower[at], upper[at] = lower[at].fmax(both[:, 0]), upper[at].fmin(both[:, 1])
         bound = self._adaptive(backward, _NEURON_STEPS)
         if depth and len((at := open_neurons())[0]):
-            lower[at] = lower[at].fmax(rows(*at, 1.0, bound))
+            lower[at] = lower[at].fmax(rows(at, 1.0, bound))
         if depth and len((at := open_neurons())[0]):
-            upper[at] = upper[at].fmin(-rows(*at, -1.0, bound))
+            upper[at] = upper[at].fmin(-rows(at, -1.0, bound))
         backward.intervals[step] = lower.view(-1, *step.shape), upper.view(-1, *step.shape)
 
-    def _adaptive(self, backward: Backward, steps: int) -> Callable[[Step, Form], Tensor]:
+    def _adaptive(self, backward: Backward, steps: int) -> Callable[[ProofStep, Form], Tensor]:
         return partial(optimised, backward, steps=steps) if self.method == "alpha-crown" else backward.adaptive
 
     def _in_chunks(
         self,
         backward: Backward,
-        start: Step,
+        start: ProofStep,
         form: Callable[[slice], Form],
         count: int,
-        bound: Callable[[Step, Form], Tensor],
+        bound: Callable[[ProofStep, Form], Tensor],
     ) -> Tensor:
         """bound() for so many rows. The first row from a step goes alone, and shows how wide its rows become."""
         found, done = [], 0
@@ -135,12 +142,20 @@ class Propagation:
         return torch.cat(found).nan_to_num(math.nan, math.nan, math.nan)  # An overflow bounds nothing.
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands freed memory back to the system until it has once freed a larger block (mallopt(3)).
+
+    Faulting the pages of every chunk in again would take as long as the arithmetic. This block is never touched.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
+
 def _size(interval: Interval) -> Tensor:
     """(inputs,) The largest magnitude within it, or NaN."""
     return torch.maximum(-interval[0].flatten(1).amin(1), interval[1].flatten(1).amax(1))
 
 
-def _interval(backward: Backward, step: Step) -> Interval:
+def _interval(backward: Backward, step: ProofStep) -> Interval:
     """From the intervals of its operands, widened by what this may round."""
     error = backward.errors[step].view(-1, *[1] * len(step.shape))
     operands = [backward.intervals[source] for source in step.inputs]
@@ -158,7 +173,7 @@ def _interval(backward: Backward, step: Step) -> Interval:
     return lower - error, upper + error
 
 
-def _is_exact(step: Step, norm: float) -> bool:
+def _is_exact(step: ProofStep, norm: float) -> bool:
     """Whether its interval is already its range, as after one layer on a box."""
     layers = 0
     while isinstance(step.function, Scaling | Reshaping | Product | Sliding):

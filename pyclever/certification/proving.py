@@ -14,7 +14,7 @@ from pyclever.certification.propagation import Known, Propagation
 from pyclever.certification.recording import Recording, recorded
 from pyclever.certification.region import Region
 from pyclever.certification.result import Certificate
-from pyclever.certification.search import Search
+from pyclever.certification.search import Bracket
 from pyclever.errors import UnsupportedError, warn
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.norms import dual
@@ -22,6 +22,11 @@ from pyclever.threat.targets import choose_rivals
 
 METHODS = ("interval", "crown", "alpha-crown")  # Each is at least as tight as those before it.
 _CPU_VALUES, _GPU_VALUES = 2**19, 2**25  # Of all steps, for the inputs of one group.
+_FIRST_TRIAL = {
+    math.inf: 1.0,
+    2.0: 0.3,
+    1.0: 0.15,
+}  # The share of the linear radius that a shallow network tends to prove.
 _SMALLEST, _LARGEST = 1e-12, 1e6  # Radii, relative to the input's size.
 
 
@@ -49,10 +54,15 @@ def prove(
             recording = recorded(model, x, largest := min(len(x), default_chunk(model)))
             logits = torch.cat([model(model.take(part)).cpu() for part in x.split(largest)])
             predicted, targets, rivals = choose_rivals(target, logits, x, seed)
+            if target is None:  # A logit of -inf has overflowed, and may be finite nearby.
+                rivals |= (logits == -math.inf) & (predicted >= 0)[:, None]
             prover = _Prover(recording, Propagation(recording.network, method, chunk), norm, bounds, model)
             radius = torch.full((len(x),), math.nan, dtype=model.accurate_dtype, device="cpu")
             status = [_failure(*pair) for pair in zip(predicted.tolist(), targets.tolist(), strict=True)]
-            wanted, room = rivals.any(1).nonzero().flatten(), _CPU_VALUES if recording.device.type == "cpu" else _GPU_VALUES
+            wanted, room = (
+                rivals.any(1).nonzero().flatten(),
+                _CPU_VALUES if recording.device.type == "cpu" else _GPU_VALUES,
+            )
             advance(len(x) - len(wanted))
             for group in wanted.split(min(largest, max(1, room // recording.network.size))) if len(wanted) else ():
                 radius[group], words = prover.certify(x[group], predicted[group], rivals[group], eps)
@@ -99,7 +109,11 @@ class _Prover:
         inputs, reach = [i for i, tie in enumerate(ties) if not tie], self._reach(claims.region)
         if eps is None:
             searches = self._searched(claims, inputs, reach)
-            found = {i: (one.proved, "capped" if one.done and one.failed == math.inf else "ok") for i, one in searches.items() if one.proved}
+            found = {
+                i: (one.proved, "capped" if one.proved >= one.most else "ok")
+                for i, one in searches.items()
+                if one.proved
+            }
         else:
             found = dict.fromkeys(self._proved_at(claims, inputs, [min(eps, most) for most in reach]), (eps, "ok"))
         pairs = [found.get(i, (0.0, "tie" if tie else "unproved")) for i, tie in enumerate(ties)]
@@ -113,8 +127,11 @@ class _Prover:
         sizes = logits.abs() + (self.recording.ending is not None)
         errors = 16 * torch.finfo(self.model.dtype).eps * sizes + 4 * self.recording.rounding(x, logits)
         own, centers = predicted.to(device)[:, None], x.to(device).double().contiguous()
-        region = Region(centers, centers.new_zeros(len(x)), *(side.to(device) for side in self.bounds.sides), self.norm)
-        return _Claims(region, own[:, 0], rivals.to(device), logits.gather(1, own) - logits, errors.gather(1, own) + errors)
+        lower, upper = (side.to(device) for side in self.bounds.sides)
+        region = Region(centers, centers.new_zeros(len(x)), lower, upper, self.norm)
+        return _Claims(
+            region, own[:, 0], rivals.to(device), logits.gather(1, own) - logits, errors.gather(1, own) + errors
+        )
 
     def _reach(self, region: Region) -> list[float]:
         """For each input, a radius that takes in all that lies within the bounds."""
@@ -122,9 +139,15 @@ class _Prover:
         return (torch.linalg.vector_norm(farthest, self.norm, dim=1) * (1 + 1e-6)).tolist()
 
     def _trial(
-        self, propagation: Propagation, claims: _Claims, inputs: list[int], radii: list[float], rivals: Tensor, known: Known
+        self,
+        propagation: Propagation,
+        claims: _Claims,
+        inputs: list[int],
+        radii: list[float],
+        rivals: Tensor,
+        known: Known,
     ) -> tuple[Tensor, Tensor, Known]:
-        """For some inputs: the rivals that are not ruled out, the largest share of a margin that was lost, and bounds."""
+        """For some inputs: the rivals that are left, the largest share of a margin that was lost, and the bounds."""
         index = torch.tensor(inputs, device=rivals.device)
         # A little more is proved, so that a radius still holds after it is rounded to its type or printed.
         slack = 1 + 4 * torch.finfo(self.model.accurate_dtype).eps
@@ -147,22 +170,22 @@ class _Prover:
                 left = sorted(set(left) & set(inputs))
         return sorted(set(inputs) - set(left))
 
-    def _searched(self, claims: _Claims, inputs: list[int], reach: list[float]) -> dict[int, Search]:
+    def _searched(self, claims: _Claims, inputs: list[int], reach: list[float]) -> dict[int, Bracket]:
         depth = max(self.recording.network.depths.values())
         scales = claims.region.centers.flatten(1).abs().amax(1).tolist()
         linear = self._linear_radii(claims)
-        searches = {}
+        share, searches = 0.85 ** max(0, depth - 2) * (_FIRST_TRIAL[self.norm] if depth else 1.0), {}
         for i in inputs:
             size = scales[i] or 1.0
             most = reach[i] if math.isfinite(reach[i]) else _LARGEST * size
-            searches[i] = Search(linear[i] * 0.85 ** max(0, depth - 2), 1 + depth / 3, min(_SMALLEST * size, most), most)
+            searches[i] = Bracket(linear[i] * share, 1 + depth / 3, min(_SMALLEST * size, most), most)
         if self.propagation.method != "alpha-crown":
             return self._run(self.propagation, claims, searches)
         # Slopes are optimised only near the answer, which lies a little above CROWN's.
         first = self._run(replace(self.propagation, method="crown"), claims, searches)
         return self._run(self.propagation, claims, {i: one.continued(1.05) for i, one in first.items()})
 
-    def _run(self, propagation: Propagation, claims: _Claims, searches: dict[int, Search]) -> dict[int, Search]:
+    def _run(self, propagation: Propagation, claims: _Claims, searches: dict[int, Bracket]) -> dict[int, Bracket]:
         """All later trials lie below one that has failed, so its bounds hold for them, and the rivals it ruled out."""
         rivals, known = claims.rivals.clone(), Known()
         while inputs := [i for i, one in searches.items() if not one.done]:
@@ -202,5 +225,8 @@ def _remember(known: Known, found: Known, inputs: list[int], rows: list[int], co
     """Keep these rows of what was found as what is known of these inputs, of `count` in all."""
     for step, (lower, upper) in found.items():
         if step not in known:
-            known[step] = lower.new_full((count, *step.shape), -math.inf), lower.new_full((count, *step.shape), math.inf)
+            known[step] = (
+                lower.new_full((count, *step.shape), -math.inf),
+                lower.new_full((count, *step.shape), math.inf),
+            )
         known[step][0][inputs], known[step][1][inputs] = lower[rows], upper[rows]

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from pyclever.adapter.model import Model
 from pyclever.adapter.modules import attributes
 from pyclever.adapter.outputs import as_rows, select
 from pyclever.certification.lowering import lowered
-from pyclever.certification.network import Network
+from pyclever.certification.network import ProofNetwork
 from pyclever.errors import UnsupportedError
 from pyclever.graph.capture import capture
 from pyclever.graph.interpreter import run
@@ -23,7 +25,7 @@ _ORDERED = ("softmax", "log_softmax")  # At the end of a model, these keep the o
 @dataclass(frozen=True)
 class Recording:
     model: Model  # It gives the model's scores as they are, without a logarithm.
-    network: Network
+    network: ProofNetwork
     graph: Graph  # Of the same values as the network, in the model's own type.
     ending: Callable[[Tensor], Tensor] | None  # From those values to the model's scores.
     device: torch.device  # The network's.
@@ -58,21 +60,46 @@ def recorded(model: Model, x: Tensor, largest: int) -> Recording:
     # The bounds' fixed elements are the region's business, and a logarithm keeps the order of the classes.
     raw = replace(model, frozen=None, output=replace(model.output, kind="logits"))
     if model.output.kind == "probabilities":
-        raw = replace(raw, function=_WithHalf(model), output=replace(raw.output, key="auto"), hidden=tuple(model.modules))
+        raw = replace(
+            raw, function=_WithHalf(model), output=replace(raw.output, key="auto"), hidden=tuple(model.modules)
+        )
+    graph = faithful_graph(raw, x[0], largest)
+    last, ending = graph.nodes[-1], None
+    if last.call is not None and last.call.name in _ORDERED and _along_the_classes(last.call.args, last.call.kwargs):
+        graph, ending = graph.until(last.inputs[0]), lambda logits: getattr(logits, last.call.name)(1)
+    device = torch.device("cpu") if model.device.type == "mps" else model.device  # That has no float64.
+    return Recording(raw, lowered(graph, device), graph, ending, device)
+
+
+def faithful_graph(model: Model, single: Tensor, largest: int) -> Graph:
+    """capture(), which also refuses what the engines leave to their comparisons with the original."""
     before = attributes(model.function, model.modules)
     with torch.enable_grad():
-        graph, calls = capture(raw, x[0], largest), trace(raw, x[0], 0).calls
+        graph, calls = capture(model, single, largest), trace(model, single, 0).calls
     if attributes(model.function, model.modules) != before:
         raise UnsupportedError("its forward pass changes its attributes")
     for call in calls:  # The trace would take another view of that tensor for a constant.
         spelling = call.function.__name__
         if spelling.endswith("_") and not spelling.endswith("__") and call.args and isinstance(call.args[0], Tensor):
             raise UnsupportedError(f"it writes its activations into a constant, with {spelling}")
-    last, ending = graph.nodes[-1], None
-    if last.call is not None and last.call.name in _ORDERED and _along_the_classes(last.call.args, last.call.kwargs):
-        graph, ending = graph.until(last.inputs[0]), lambda logits: getattr(logits, last.call.name)(1)
-    device = torch.device("cpu") if model.device.type == "mps" else model.device  # That has no float64.
-    return Recording(raw, lowered(graph, device), graph, ending, device)
+    if _calls(model, single, gradients=True) != _calls(model, single, gradients=False):  # A trace has gradients.
+        raise UnsupportedError("its path depends on whether gradients are wanted")
+    return graph
+
+
+def _calls(model: Model, single: Tensor, *, gradients: bool) -> list[str]:
+    names: list[str] = []
+
+    class Listing(TorchFunctionMode):
+        def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+            names.append(func.__name__)
+            return func(*args, **kwargs or {})
+
+    with torch.set_grad_enabled(gradients):
+        batch = model.take(single.expand(2, *model.shape)).requires_grad_(gradients).clone()
+        with Listing():
+            model(batch)
+    return names
 
 
 def _along_the_classes(args: tuple, kwargs: dict) -> bool:

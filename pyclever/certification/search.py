@@ -14,7 +14,7 @@ _LARGEST_MOVE = math.log(1e3)
 
 
 @dataclass
-class Search:
+class Bracket:
     trial: float  # The radius to try next.
     exponent: float  # Of the power, until two trials show it.
     least: float
@@ -28,10 +28,10 @@ class Search:
     def __post_init__(self) -> None:
         self.trial = min(max(self.trial, self.least), self.most)
 
-    def continued(self, gain: float) -> "Search":
+    def continued(self, gain: float) -> "Bracket":
         """For a tighter method, which is expected to prove about so many times as much."""
         trial, done = (self.proved or self.failed) * gain, self.proved >= self.most
-        return Search(trial, self.exponent, self.least, self.most, self.proved, done=done)
+        return Bracket(trial, self.exponent, self.least, self.most, self.proved, done=done)
 
     def record(self, share: float, *, proved: bool) -> None:
         radius = self.trial
@@ -56,7 +56,9 @@ class Search:
         """Where the share is 1, and whether two trials near there say so."""
         (x, y), exponent, measured = self._points[-1], self.exponent, False
         if len(self._points) > 1:
-            other_x, other_y = min(self._points[:-1], key=lambda point: abs(point[1]))
+            other_x, other_y = min(self._points[:-1], key=lambda point: abs(point[0] - x))
             slope = (y - other_y) / (x - other_x) if x != other_x else 0.0
-            exponent, measured = (slope, abs(other_y) < 1) if slope > 0.1 else (0.1, False)
+            # The share levels off where all neurons are unstable, and jumps where one changes its slope.
+            measured = slope > 0.1 and abs(other_y) < 1
+            exponent = slope if measured else max(slope, 1.0 if y < 0 else self.exponent)
         return math.exp(x - min(max(y / exponent, -_LARGEST_MOVE), _LARGEST_MOVE)), measured

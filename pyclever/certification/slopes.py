@@ -9,12 +9,12 @@ from torch import Tensor
 
 from pyclever.certification.backward import Backward, Slopes
 from pyclever.certification.forms import Form
-from pyclever.certification.network import Step
+from pyclever.certification.network import ProofStep
 
 _FIRST_STEP, _LAST_STEP, _MOMENTUM = 0.5, 0.05, 0.5
 
 
-def optimised(backward: Backward, start: Step, form: Form, steps: int) -> Tensor:
+def optimised(backward: Backward, start: ProofStep, form: Form, steps: int) -> Tensor:
     """The best lower bound of each row, over CROWN's slopes and so many steps of ascent from them."""
     slopes: Slopes = {}
     with torch.enable_grad():

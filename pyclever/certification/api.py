@@ -1,0 +1,141 @@
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from pyclever.adapter.inputs import as_batch
+from pyclever.adapter.outputs import Output
+from pyclever.adapter.session import PRECISIONS, adapted
+from pyclever.adapter.structure import Structure, structure_of
+from pyclever.arguments import count, finite_number, non_negative, one_of, whole_number
+from pyclever.certification.proving import METHODS, prove
+from pyclever.certification.result import Certificate
+from pyclever.certification.smoothing import smoothed
+from pyclever.errors import warn
+from pyclever.progress import reporting
+from pyclever.threat.bounds import Bounds
+from pyclever.threat.norms import parse_norm
+from pyclever.threat.targets import parse_target
+
+ALL_METHODS = ("auto", *METHODS, "smoothing")
+
+
+def certify(
+    model: Callable[[Tensor], Any],
+    x: Any,
+    *,
+    norm: float | str = "inf",
+    eps: float | str | None = None,
+    target: Any = None,
+    method: str = "auto",
+    bounds: Any = (0.0, 1.0),
+    samples: int = 10_000,
+    confidence: float = 0.999,
+    seed: int = 0,
+    output: int | str = "auto",
+    output_kind: str = "auto",
+    chunk: int | None = None,
+    precision: str = "auto",
+    progress: bool | Callable[[float], object] = False,
+) -> Certificate:
+    """Prove, for each input, a radius within which the model keeps its class.
+
+    Bound propagation proves this of the model's recorded operations in exact arithmetic. It computes in float64, and
+    allows for all its own rounding. It covers convolutions, dense layers, BatchNorm, sums, pooling, slicing, joining,
+    ReLU and its piecewise-linear relatives, sigmoid and tanh, and refuses any other model. It is tight on small
+    networks and very loose on deep ones.
+
+    A ``Defended(model, "smoothing", sigma=...)`` may be of any kind and size. Its radius is sigma times the normal
+    quantile of a lower confidence bound on its class's probability (Cohen et al. 2019, arXiv 1902.02918). That is a
+    certificate of the smoothed classifier, and says nothing of the model without its noise.
+
+    Args:
+        model: An nn.Module or a function from a batch to logits. A module is certified in eval mode, on its own
+            device, and left as it was found.
+        x: A floating-point tensor or array of shape (N, ...).
+        norm: 1, 2 or inf; also "l1", "l2", "inf", "Linf". Smoothing is for L2, and implies little in L-infinity.
+        eps: The one radius to prove, such as 0.1 or "8/255". None finds the largest that can be proved, to 1%.
+        target: None rules out all other classes. One alone is ruled out by a class, a class for each input, "top2",
+            "least_likely" or "random".
+        method: "interval"; "crown" (arXiv 1811.00866); "alpha-crown", which optimises its slopes (arXiv 2011.13824);
+            or "smoothing". "auto" is "smoothing" for a smoothed model, and otherwise "crown".
+        bounds: (lower, upper), numbers or tensors that broadcast to one input, or None. Only points within them count.
+        samples: For smoothing, the noisy copies of each input. 10,000 can prove up to 3.2 sigma.
+        confidence: For smoothing, the probability that a radius holds.
+        seed: For the noise and a random target. From 0 to 2**64 - 1.
+        output: Which of several results holds the classes: a place in a tuple, a key or an attribute.
+        output_kind: "logits", "probabilities", or for smoothing also "labels". "auto" reads what is certain.
+        chunk: The most neurons in one backward pass, or noisy copies in one forward pass. None chooses it.
+        precision: The type that the model runs in: "auto", "float64" or "float32", and for smoothing also "tf32",
+            "float16" or "bfloat16".
+        progress: True for a progress bar on standard error, or a function that is told how many inputs' worth of work
+            has been done since its last call.
+
+    Returns:
+        A Certificate.
+
+    Raises:
+        ValueError, TypeError: For a bad argument, or a model with an operation or a branch that has no bounds. The
+            message names it.
+
+    Example:
+        >>> import torch
+        >>> model = torch.nn.Linear(2, 1)  # The boundary 3 a + 4 b = 1 is 0.5 away.
+        >>> _ = model.load_state_dict({"weight": torch.tensor([[3.0, 4.0]]), "bias": torch.tensor([-1.0])})
+        >>> 0.495 < certify(model, torch.tensor([[0.5, 0.5]]), norm=2).radius.item() < 0.5
+        True
+    """
+    x = as_batch(x)
+    norm, box = parse_norm(norm), Bounds.parse(bounds, x.shape[1:])
+    box.require_inside(x)
+    structure, target = structure_of(model), parse_target(target, len(x))
+    method = _method_for(structure, one_of("method", method, ALL_METHODS), target)
+    samples, confidence = count("samples", samples), finite_number("confidence", confidence)
+    if not 0.5 <= confidence < 1:
+        raise ValueError(f"confidence must be at least 0.5 and below 1, such as 0.999, got {confidence:g}")
+    if one_of("precision", precision, PRECISIONS) not in ("auto", "float64", "float32") and method != "smoothing":
+        raise ValueError(f"precision={precision!r} rounds by more than a proof allows for: use 'float32' or 'float64'")
+    seed = whole_number("seed", seed, least=0, most=2**64 - 1)
+    shared: dict[str, Any] = {
+        "eps": None if eps is None else non_negative("eps", eps),
+        "seed": seed,
+        "chunk": None if chunk is None else whole_number("chunk", chunk, least=1),
+    }
+    measured, reading = structure.classifier if method == "smoothing" else model, Output.parse(output, output_kind)
+    with (
+        adapted(measured, x, box.sides, precision, seed, gradients=False, output=reading) as net,
+        reporting(progress, len(x)) as advance,
+    ):
+        for doubt in net.doubts:
+            warn(doubt)
+        if structure.sigma is None:
+            found = prove(net, x, norm, box, target=target, method=method, advance=advance, **shared)
+        else:
+            if norm > 2:
+                warn(
+                    "Smoothing proves a radius in L2. These are in L-infinity, where only that radius over the root of "
+                    "the input's size follows. Pass norm=2 for the radius itself."
+                )
+            found = smoothed(
+                net, x, structure.sigma, norm, samples=samples, confidence=confidence, advance=advance, **shared
+            )
+    settings = {**found.settings, "bounds": box.describe(), "seed": seed, **net.describe(precision)}
+    return replace(found, settings={**settings, **structure.settings})
+
+
+def _method_for(structure: Structure, method: str, target: Any) -> str:
+    if structure.rejection is not None:
+        raise ValueError("a shield's rejections cannot be certified. Pass its classifier for a certificate of that.")
+    if structure.sigma is None:
+        if method == "smoothing" or "smoothing(" in (structure.description or ""):
+            raise ValueError(
+                "a certificate by smoothing needs Defended(model, 'smoothing', sigma=...), with no other defence "
+                "around it or directly inside. For a step after the noise, put it inside the model."
+            )
+        return "crown" if method == "auto" else method
+    if method not in ("auto", "smoothing"):
+        raise ValueError(f"method={method!r} cannot bound a smoothed model: use 'smoothing', or pass the bare model")
+    if target is not None:
+        raise ValueError("smoothing rules out all other classes at once, so it takes no target")
+    return "smoothing"
