@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from pyclever.evaluation.result import Evaluation
     from pyclever.fit.api import fit_reverse_weibull
     from pyclever.fit.result import WeibullFit
+    from pyclever.loaders.api import load_data, load_model
     from pyclever.reporting import report
     from pyclever.reports.assembly import Report
     from pyclever.runs.api import run
@@ -61,6 +62,8 @@ __all__ = [
     "clever",
     "evaluate",
     "fit_reverse_weibull",
+    "load_data",
+    "load_model",
     "report",
     "run",
 ]
@@ -89,6 +92,8 @@ _HOMES = {
     "clever": "scoring.api",
     "evaluate": "evaluation.api",
     "fit_reverse_weibull": "fit.api",
+    "load_data": "loaders.api",
+    "load_model": "loaders.api",
     "report": "reporting",
     "run": "runs.api",
 }

@@ -69,7 +69,7 @@ def test_public_names_are_documented_and_no_module_hides_them(name):
 @pytest.mark.parametrize(
     "function",
     [
-        *("clever", "fit_reverse_weibull", "audit", "evaluate", "certify"),
+        *("clever", "fit_reverse_weibull", "audit", "evaluate", "certify", "load_data"),
         *("BPDA", "MultiShield", "Attack", "Defended", "VideoModel"),
     ],
 )

@@ -10,6 +10,9 @@ import torch
 from pyclever.adapter.threads import shared
 from pyclever.compiled import core
 
+# PyTorch 2.9 added a flag for each kind of operation, beside the old ones for all.
+HAS_PRECISION_FLAGS = hasattr(torch.backends, "fp32_precision")
+
 
 @contextmanager
 def exact_arithmetic(device: torch.device, *, tf32: bool, recurrent: bool) -> Iterator[None]:
@@ -39,9 +42,12 @@ def exact_arithmetic(device: torch.device, *, tf32: bool, recurrent: bool) -> It
             with suppress(ImportError):  # The reference backend needs no core.
                 flush, threads = core().flush_subnormals, torch.get_num_threads()
                 undo.callback(flush, flush(True, threads), threads)
-            for operation in (backends.mkldnn.matmul, backends.mkldnn.conv):
-                if operation.fp32_precision != "none":
-                    change(operation, "fp32_precision", "ieee")
+            if HAS_PRECISION_FLAGS:
+                for operation in (backends.mkldnn.matmul, backends.mkldnn.conv):
+                    if operation.fp32_precision != "none":
+                        change(operation, "fp32_precision", "ieee")
+            else:
+                undo.enter_context(shared("matmul", lambda: _matmul_precision("highest")))
         if torch.amp.is_autocast_available(device.type):
             undo.enter_context(torch.autocast(device.type, enabled=False))
         yield
@@ -57,16 +63,23 @@ def _changed(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 
 @contextmanager
+def _matmul_precision(precision: str) -> Iterator[None]:
+    with ExitStack() as undo:
+        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision(precision)
+        yield
+
+
+@contextmanager
 def cuda_float32(*, tf32: bool) -> Iterator[None]:
     """Switch TF32 on or off. PyTorch has an old and a new set of flags, and the old raise if the two disagree."""
     backends: Any = torch.backends
-    operations = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+    operations = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn) if HAS_PRECISION_FLAGS else ()
     with ExitStack() as undo:
-        for operation in (*operations, backends.mkldnn.matmul):
+        for operation in (*operations, backends.mkldnn.matmul) if HAS_PRECISION_FLAGS else ():
             undo.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
         with suppress(RuntimeError):  # They disagree already, so nobody reads the old ones.
-            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("high" if tf32 else "highest")
+            undo.enter_context(_matmul_precision("high" if tf32 else "highest"))
         with suppress(RuntimeError):
             undo.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
             backends.cudnn.allow_tf32 = tf32

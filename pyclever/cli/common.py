@@ -33,7 +33,8 @@ def shard(text: str) -> tuple[int, int]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the model and the data").add_argument
     specs = (
-        "file.py:function, package.module:function, timm:NAME, hf:NAME, torchvision:NAME, open_clip:NAME or FILE.pt2"
+        "file.py:function, package.module:function, timm:NAME, hf:NAME, torchvision:NAME, open_clip:NAME, FILE.pt2 "
+        "or FILE.onnx"
     )
     add("--model", required=True, metavar="SPEC", help=specs)
     add("--weights", type=Path, metavar="FILE", help="safetensors, or a state dict that torch.save wrote")

@@ -1,4 +1,4 @@
-"""CLEVER as a torchmetrics metric."""
+"""CLEVER and robust accuracy as torchmetrics metrics."""
 
 import inspect
 from collections.abc import Callable
@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from pyclever.arguments import finite_number
+from pyclever.arguments import finite_number, non_negative
+from pyclever.evaluation.api import evaluate
 from pyclever.extras import optional_module
 from pyclever.scoring.api import clever
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 else:
     Metric = optional_module("torchmetrics", extra="torchmetrics", purpose="this metric").Metric
 
-__all__ = ["CleverScore"]
+__all__ = ["CleverScore", "RobustAccuracy"]
 
 
 class CleverScore(Metric):
@@ -34,11 +35,11 @@ class CleverScore(Metric):
     scores: Any
 
     def __init__(self, quantile: float | None = None, **options: Any) -> None:
-        ours = inspect.signature(clever).parameters
-        super().__init__(**{name: value for name, value in options.items() if name not in ours})
+        ours, theirs = _divided(options, clever)
+        super().__init__(**theirs)
         if quantile is not None and not 0 <= finite_number("quantile", quantile) <= 1:
             raise ValueError(f"quantile must be from 0 to 1, got {quantile}")
-        self.quantile, self.options = quantile, {name: value for name, value in options.items() if name in ours}
+        self.quantile, self.options = quantile, ours
         self.add_state("scores", default=[], dist_reduce_fx="cat")
 
     def update(self, model: Callable[[Tensor], Any], x: Tensor, y: Tensor | None = None) -> None:
@@ -55,3 +56,46 @@ class CleverScore(Metric):
             else torch.cat([*self.scores, torch.empty(0, device=self.device)])
         )
         return scores.mean() if self.quantile is None or len(scores) == 0 else scores.quantile(self.quantile)
+
+
+class RobustAccuracy(Metric):
+    """The share of all inputs seen, on all ranks, that are classified correctly and withstand an attack.
+
+    It is what pyclever.evaluate() gives for those inputs together: an upper bound, since a stronger attack may find
+    more, and NaN if the attack failed on one of them. Call ``update(model, x, y)``. Keywords of that call go to
+    evaluate() too, for what differs from batch to batch.
+
+    Args:
+        eps: The largest distance of an example, such as 0.1 or "8/255".
+        **options: Arguments of pyclever.evaluate(), and of torchmetrics.Metric.
+    """
+
+    is_differentiable, higher_is_better, full_state_update = False, True, False
+    counts: Tensor
+
+    def __init__(self, eps: float | str, **options: Any) -> None:
+        ours, theirs = _divided(options, evaluate)
+        super().__init__(**theirs)
+        self.options = {"eps": non_negative("eps", eps), "keep_adversarial": False, **ours}
+        self.add_state("counts", default=torch.zeros(5, dtype=torch.int64), dist_reduce_fx="sum")
+
+    def update(self, model: Callable[[Tensor], Any], x: Tensor, y: Tensor, **arguments: Any) -> None:
+        result = evaluate(model, x, y, **{**self.options, **arguments})
+        right = result.predicted == result.label
+        statuses = [status for status, is_right in zip(result.status, right.tolist(), strict=True) if is_right]
+        found = [len(result), len(statuses), *map(statuses.count, ("robust", "broken", "attack_failed"))]
+        self.counts += torch.tensor(found, device=self.counts.device)
+
+    def compute(self) -> Tensor:
+        inputs, right, robust, broken, failed = self.counts
+        # An input whose target is its own class is not attacked, and counts towards the clean accuracy alone.
+        withstood = torch.where(right > 0, robust / (robust + broken), 1.0)
+        return torch.where(failed > 0, torch.nan, right / inputs * withstood)
+
+
+def _divided(options: dict[str, Any], function: Callable[..., Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those that the function takes, and the others."""
+    names = inspect.signature(function).parameters
+    return {name: options[name] for name in options if name in names}, {
+        name: options[name] for name in options if name not in names
+    }

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -25,6 +25,20 @@ class LoadedModel:
     size: Size | None = None  # That the user wants frames to have.
     output: Output = field(default_factory=Output)
 
+    @staticmethod
+    def of(model: Callable[[Tensor], Any]) -> "LoadedModel":
+        """A user's model, with what `as_module` has noted on it."""
+        return replace(getattr(model, "_pyclever_loaded", LoadedModel(no_model)), model=model)
+
+    def as_module(self) -> nn.Module:
+        """The model in eval mode, with a note of the rest."""
+        module: Any = self.model if isinstance(self.model, nn.Module) else _Function(self.model)
+        with suppress(NotImplementedError):  # An exported module's mode is fixed.
+            module.eval()
+        if (note := replace(self, model=no_model)) != LoadedModel(no_model):
+            module._pyclever_loaded = note
+        return module
+
     def count_classes(self, single: Callable[[], Tensor]) -> int | None:
         return None if (logits := self.logits_at(single)) is None else len(logits)
 
@@ -39,6 +53,19 @@ class LoadedModel:
                 return None if self.output.kind == "labels" else with_two_classes(find_logits(result, 2))[0]
             except Exception:
                 return None
+
+
+def no_model(x: Tensor) -> Any:
+    raise NotImplementedError("the data are read without a model")
+
+
+class _Function(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> Any:
+        return self.function(x)
 
 
 class Normalised(nn.Module):

@@ -18,7 +18,7 @@ from pyclever.loaders.data.api import load_data
 from pyclever.loaders.data.inputs import Inputs
 from pyclever.loaders.data.names import names_of_data, read_class_names
 from pyclever.loaders.data.videos import frame_averaged
-from pyclever.loaders.loaded import LoadedModel
+from pyclever.loaders.loaded import LoadedModel, no_model
 from pyclever.loaders.models import load_model
 from pyclever.loaders.models.zero_shot import Names
 
@@ -75,7 +75,7 @@ def load_pair(model: ModelSpec, data: DataSpec, device: torch.device) -> ModelAn
     def names() -> Names:
         if data.class_names:
             return read_class_names(data.class_names)
-        return names_of_data(data.spec, data.read(LoadedModel(_no_model, channels=3)))
+        return names_of_data(data.spec, data.read(LoadedModel(no_model, channels=3)))
 
     loaded = load_model(model.spec, model.weights, names, model.options)
     if isinstance(loaded.model, nn.Module):
@@ -111,7 +111,3 @@ def load_aligner(
     return frame_averaged(
         ClipAligner.from_pretrained(spec, names, descriptions=descriptions, **prompts).to(device), pair.inputs
     )
-
-
-def _no_model(x: Tensor) -> Any:
-    raise NotImplementedError("a zero-shot model has no classes until the data name them")

@@ -62,7 +62,7 @@ def run(
     plan = checked_plan(kind, limit, sample, shard, overwrite, keep_adversarial, progress)
     bare = structure_of(model).classifier
     output = Output.parse(options.get("output", "auto"), options.get("output_kind", "auto"))
-    inputs = load_data(data, LoadedModel(bare, output=output))
+    inputs = load_data(data, replace(LoadedModel.of(bare), output=output))
     if inputs.video_model not in (None, bare) and bare is not model:
         raise TypeError("for these videos, put a pyclever.VideoModel behind the defence, in place of the network")
     measured = model if inputs.video_model is None or bare is not model else inputs.video_model

@@ -32,7 +32,9 @@ class Margins:
         """Each input once for each of its radii (inputs, times), as further inputs."""
         rows = torch.arange(len(radii), device=radii.device)[:, None].expand_as(radii).flatten()
         parts = self.predicted, self.classes, self.values, self.nonfinite, self.known_anchors
-        return Margins(self.loop, self.original, self.balls[rows].resized(radii.flatten()), *(one[rows] for one in parts))
+        return Margins(
+            self.loop, self.original, self.balls[rows].resized(radii.flatten()), *(one[rows] for one in parts)
+        )
 
     def narrowed(self, rivals: Tensor) -> tuple["Margins", tuple[Tensor, Tensor]]:
         """The margins with as few columns as hold the masked rivals, and the index that narrows other tensors alike."""

@@ -58,7 +58,9 @@ class _Inputs:
         """With this loop, which also finds automatic radii. Without one, those are as for a linear model."""
         if self.options.radius == "auto":
             search, budget = RadiusSearch(margins, rivals), self.options.batches * self.options.samples
-            margins = replace(margins, balls=margins.balls.resized(search.radii(loop, budget) if loop else search.largest))
+            margins = replace(
+                margins, balls=margins.balls.resized(search.radii(loop, budget) if loop else search.largest)
+            )
         return replace(margins, loop=loop or margins.loop), rivals
 
 

@@ -61,7 +61,9 @@ class RadiusSearch:
         while trials.shape[1] < _MOST_TRIALS and going.any():
             done, count = trials.shape[1], 1 if trials.numel() else _FEWEST_TRIALS  # The first ones share a chunk.
             radii = self.largest[:, None] / _RATIO ** torch.arange(done + count - 1, done - 1, -1).to(trials)
-            norms = margins.repeated(radii).maxima(going[:, None].expand(-1, count, -1).flatten(0, 1), range(points), points)
+            norms = margins.repeated(radii).maxima(
+                going[:, None].expand(-1, count, -1).flatten(0, 1), range(points), points
+            )
             norms = norms.view(len(radii), count, -1).nan_to_num(0.0, 0.0).maximum(self._anchors[:, None])
             wanted = self._wanted(norms, self._pilots).amin(2).clamp(*self._limits)
             trials, needs = torch.cat([radii, trials], 1), torch.cat([wanted, needs], 1)

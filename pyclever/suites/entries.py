@@ -78,7 +78,7 @@ def model_of(table: TomlTable) -> ModelEntry:
         )
         if not (is_function(spec) or spec.partition(":")[0] in LIBRARIES or Path(spec).is_file()):
             raise ValueError(
-                f"model is {spec!r}: write file.py:function, timm:NAME, hf:NAME, or a .pt2 file that exists"
+                f"model is {spec!r}: write file.py:function, timm:NAME, hf:NAME, or a .pt2 or .onnx file that exists"
             )
         checked_video_options(**video_options)
         output = Output.parse(table.values.get("output", "auto"), table.values.get("output_kind", "auto"))

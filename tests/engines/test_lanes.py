@@ -63,7 +63,10 @@ def test_networks_with_every_kind_of_step(norm, every_instruction_set, steps, ri
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_the_slopes_and_values_of_activations(name, every_instruction_set):
     """Against float64, at single numbers. The product with x brings the value into the gradient."""
-    x, function = torch.cat([torch.linspace(-12, 12, 97) + 0.01, torch.tensor([1e-4, -90, 90])])[:, None], ACTIVATIONS[name]
+    x, function = (
+        torch.cat([torch.linspace(-12, 12, 97) + 0.01, torch.tensor([1e-4, -90, 90])])[:, None],
+        ACTIVATIONS[name],
+    )
     options = {"bounds": None, "radius": 1e-9, "samples": 1, "anchor": False}
     for model in (lambda z: function(z) + z, lambda z: (function(z) + 0.5) * z + 3):
         found = quick(model, x, engine="lanes", **options).maxima[:, 0]

@@ -26,7 +26,9 @@ def assemble(lowered: Network) -> Any:
     rings = {buffer: stream.pixels for found in streams.values() for buffer, stream in found.items()}
     rooms = {step.output: rings[step.output] * own.out_channels for step, own in tables.items() if step.output in rings}
     rooms.update(dict.fromkeys(kept, 0))
-    elements = max(allocate(work, lambda one: rooms.get(one, one.size), delays_of(work, streams[work])) for work in streams)
+    elements = max(
+        allocate(work, lambda one: rooms.get(one, one.size), delays_of(work, streams[work])) for work in streams
+    )
     for buffer in kept:
         buffer.offset, elements = elements, elements + buffer.size
     masks, mask_count = _masks(lowered.layers)

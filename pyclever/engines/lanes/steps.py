@@ -107,7 +107,9 @@ def _windowed(layer: Layer, step: Step) -> Tables:
 
 def _winograd(layer: Layer, transposed: bool, height: int, width: int, pad_y: int, pad_x: int) -> Tables | None:
     """A 3x3 convolution or its transpose in Winograd tiles, or None where the direct sum is cheaper."""
-    side, weights, bias = (4, layer.weights[::-1].transpose(0, 2, 1), _NONE) if transposed else (2, layer.weights, layer.bias)
+    side, weights, bias = (
+        (4, layer.weights[::-1].transpose(0, 2, 1), _NONE) if transposed else (2, layer.weights, layer.bias)
+    )
     source, result = (height, width), (height + 2 * pad_y - 2, width + 2 * pad_x - 2)
     if transposed:
         source, result, pad_y, pad_x = result, source, 2 - pad_y, 2 - pad_x

@@ -65,7 +65,9 @@ def backward_pass(layers: list[Layer], forward: Pass) -> Pass:
             kept = None
             if reader is not None and reader.kind != "join":
                 kept = forward_steps[reader].input if toward_other else forward_steps[reader].other
-            steps.append(Step(reader, True, buffer, Buffer(layer.size, layer.channels), total, None, kept, toward_other))
+            steps.append(
+                Step(reader, True, buffer, Buffer(layer.size, layer.channels), total, None, kept, toward_other)
+            )
             total = steps[-1].output
         if parts:
             steps[-1] = replace(steps[-1], relu=_relu(layer))

@@ -18,8 +18,36 @@ from pyclever.loaders.data.pixels import GREY_MODES, pixels_of
 from pyclever.loaders.loaded import LoadedModel
 
 
+class LoadedData(torch.utils.data.Dataset[tuple[Tensor, int]]):
+    """Inputs as a Dataset. A missing label is -1, so that a DataLoader can stack the labels."""
+
+    def __init__(self, inputs: Inputs, model: LoadedModel) -> None:
+        self._inputs, self._model = inputs, model.model
+        self.ids, self.classes, self.description = inputs.ids, inputs.class_names, inputs.description
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        x, label = self._inputs.item(range(len(self))[operator.index(index)])
+        return x, -1 if label is None else label
+
+    def _for(self, model: LoadedModel) -> Inputs:
+        """With their ids, and their files' fingerprints."""
+        if model.model is self._model:
+            return self._inputs
+        if self._inputs.video_model is not None:
+            raise ValueError("these videos were not read for this model: pass it to load_data()")
+        return _in_models_order(self._inputs, model)
+
+    def __repr__(self) -> str:
+        return f"LoadedData({len(self)} inputs: {self.description})"
+
+
 def dataset_inputs(data: Any, model: LoadedModel, *, as_stored: bool = False) -> Inputs:
     """From an array, a pair of arrays (x, y), or anything with a length whose items are inputs or (input, label)."""
+    if isinstance(data, LoadedData):
+        return data._for(model)
     if isinstance(data, Tensor | np.ndarray):
         data = data, None
     if isinstance(data, list) and len(data) == 2 and getattr(data[0], "ndim", 0) > getattr(data[1], "ndim", 9):
@@ -49,9 +77,14 @@ def dataset_inputs(data: Any, model: LoadedModel, *, as_stored: bool = False) ->
     names = getattr(data, "wnids", getattr(data, "classes", ()))
     named = tuple(names) if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names) else ()
     inputs = Inputs([str(i) for i in range(len(data))], item, f"a {type(data).__name__}", class_names=named)
+    return _in_models_order(inputs, model, transformed=bool(getattr(data, "target_transform", None)))
+
+
+def _in_models_order(inputs: Inputs, model: LoadedModel, *, transformed: bool = False) -> Inputs:
+    named = inputs.class_names
     if named and are_synsets(named):  # A Dataset numbers the classes that it holds, which may be some of ImageNet's.
-        return relabelled(inputs, *class_indices(named, model, model.count_classes(lambda: item(0)[0])))
-    return inputs if getattr(data, "target_transform", None) else in_model_order(inputs, model)
+        return relabelled(inputs, *class_indices(named, model, model.count_classes(lambda: inputs.item(0)[0])))
+    return inputs if transformed else in_model_order(inputs, model)
 
 
 def torchvision_dataset(spec: str) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from pyclever.extras import optional_module
 from pyclever.loaders.code import called, load_function
 from pyclever.loaders.loaded import LoadedModel
 from pyclever.loaders.models.exported import load_exported
@@ -32,6 +33,8 @@ def load_model(
         return from_hugging_face(name, weights, names)
     if kind == "open_clip":
         return zero_shot(spec, weights, names)
+    if spec.lower().endswith(".onnx"):
+        return _from_onnx(Path(spec), weights)
     if spec.lower().endswith((".pt", ".pth", ".ckpt", ".bin", ".safetensors")):
         raise ValueError(
             f"{spec} looks like weights. Name the architecture in --model, and pass this file as --weights."
@@ -40,6 +43,16 @@ def load_model(
     if weights:
         load_weights(model, read_weights(weights), weights)
     return LoadedModel(model)
+
+
+def _from_onnx(path: Path, weights: Path | None) -> LoadedModel:
+    if weights:
+        raise ValueError(f"{path} holds its own weights, so it takes no others")
+    for library in ("onnx", "onnxruntime"):
+        optional_module(library, extra="onnx", purpose="an ONNX file")
+    from pyclever.loaders.models.onnx.api import load_onnx
+
+    return load_onnx(path)
 
 
 def _built(spec: str, options: Mapping[str, Any]) -> Callable:
