@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 
+from precisions import convolution_precision, matmul_precision
 from pyclever.adapter.arithmetic import cuda_float32
 from toys import Wrapped, convnet, linear, quick
 
@@ -75,7 +76,7 @@ def test_threads_can_share_a_model():
 
 def test_the_callers_matmul_precision_is_set_aside_and_restored():
     model, seen = convnet(), set()
-    model.register_forward_hook(lambda *_: seen.add(torch.backends.mkldnn.matmul.fp32_precision))
+    model.register_forward_hook(lambda *_: seen.add(matmul_precision("mkldnn")))
     torch.set_float32_matmul_precision("medium")
     try:
         quick(model, torch.rand(1, 3, 8, 8))
@@ -89,7 +90,7 @@ def test_the_callers_matmul_precision_is_set_aside_and_restored():
 def test_both_sets_of_tf32_flags_stay_readable_and_are_restored(tf32, callers):
     def flags():
         owners = torch.backends.cuda.matmul, torch.backends.cudnn
-        return [owner.allow_tf32 for owner in owners], owners[0].fp32_precision, owners[1].conv.fp32_precision
+        return [owner.allow_tf32 for owner in owners], matmul_precision("cuda"), convolution_precision()
 
     torch.set_float32_matmul_precision(callers)
     try:
@@ -104,11 +105,11 @@ def test_both_sets_of_tf32_flags_stay_readable_and_are_restored(tf32, callers):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_tf32_is_off_unless_asked_for():
     model, seen = convnet().cuda(), []
-    model.register_forward_hook(lambda *_: seen.append(torch.backends.cudnn.conv.fp32_precision))
-    before = torch.backends.cudnn.conv.fp32_precision
+    model.register_forward_hook(lambda *_: seen.append(convolution_precision()))
+    before = convolution_precision()
     for precision, mode in (("auto", "ieee"), ("tf32", "tf32")):
         quick(model, torch.rand(1, 3, 8, 8), precision=precision)
-        assert (seen[-1], torch.backends.cudnn.conv.fp32_precision) == (mode, before)
+        assert (seen[-1], convolution_precision()) == (mode, before)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="subnormal numbers are flushed on x86-64 alone")

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 import pyclever
+from precisions import matmul_precision
 from pyclever.adapter.modules import in_eval_mode
 from toys import Wrapped, convnet, labelled, linear, quick
 
@@ -62,7 +63,7 @@ def test_a_setting_holds_until_the_last_thread_is_done():
     def slow(net, z):
         second_began.set()
         first_done.wait(30)
-        seen.add(torch.backends.mkldnn.matmul.fp32_precision)
+        seen.add(matmul_precision("mkldnn"))
         return net(z)
 
     torch.set_float32_matmul_precision("medium")

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import pyclever
+from precisions import matmul_precision
 from pyclever.diagnostics import selftest
 from pyclever.engines import gpu_tuning, trials, tuning
 from pyclever.engines.tensor_core.engine import TensorCore
@@ -210,7 +211,7 @@ def test_tf32_is_on_for_the_points_and_off_for_the_inputs(device, stopwatch):
     model, x, seen, last = mlp(nn.Tanh).cuda(), torch.rand(1, 12), set(), []
 
     def function(z):
-        last[:] = [(len(z), torch.backends.cuda.matmul.fp32_precision)]
+        last[:] = [(len(z), matmul_precision("cuda"))]
         seen.update(last)
         return model(z)
 

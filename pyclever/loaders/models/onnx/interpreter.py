@@ -37,6 +37,8 @@ def evaluated(node: OnnxNode, values: Values, opset: int, as_tensor: Callable[[s
         return {node.outputs[0]: node.attributes["value"]}
     if not any(isinstance(values.get(name), Rows) for name in node.inputs):
         return _by_reference(node, {name: values[name] for name in node.inputs if name}, opset)
+    if unknown := sorted(node.attributes.keys() - _KEYWORDS[node.operator]):
+        raise UnsupportedError(f"pyclever does not convert its attribute {unknown[0]}")
     context = {"opset": opset, "results": len(node.outputs)}
     keywords = {key: value for key, value in context.items() if key in _KEYWORDS[node.operator]}
     for role, name in settings(node).items():

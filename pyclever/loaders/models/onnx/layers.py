@@ -150,10 +150,12 @@ def resize(
     x: Rows, *, roi: Any = (), scales: Sequence[float] = (), sizes: Sizes = (), antialias: int = 0,
     coordinate_transformation_mode: str = "half_pixel", mode: str = "nearest", nearest_mode: str = "round_prefer_floor",
     cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch",
+    keep_aspect_ratio_policy: str = "stretch", axes: Sizes = (),
 ) -> Rows:  # fmt: skip
-    """The kinds that PyTorch has."""
-    options: dict[str, Any] = {"size": sizes[2:]} if sizes else {"scale_factor": scales[2:]}
+    """The kinds that PyTorch has. The check against ONNX Runtime refuses options that change the result."""
+    given = dict(zip(x.axes(axes or range(len(x.shape))), sizes or scales, strict=True))
+    spatial = [given.get(axis, x.shape[axis] if sizes else 1.0) for axis in range(2, len(x.shape))]
+    options: dict[str, Any] = {"size" if sizes else "scale_factor": spatial}
     coordinates = coordinate_transformation_mode.removeprefix("pytorch_")
     if mode != "nearest" and coordinates in ("half_pixel", "align_corners"):
         name = ("", "bi", "tri")[len(x.shape) - 3] + mode

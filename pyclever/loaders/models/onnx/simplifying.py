@@ -29,10 +29,14 @@ _SPELT_OUT = [
 def require_known_operators(program: OnnxProgram) -> None:
     """Any standard operator may act on constants and shapes, unless it is random."""
     varying, lacking = {program.input}, set()
+    used = set(program.outputs).union(*(node.reads() for node in program.nodes))
     for node in (one for outer in program.nodes for one in outer.nested()):
         if varying.intersection(node.inputs) and node.operator not in READING_SHAPES:
             varying.update(node.outputs)
-            lacking |= {node.operator} - {*OPERATORS, "If"}
+            if node.operator not in (*OPERATORS, "If"):
+                lacking.add(node.operator)
+            elif node.operator not in ("Split", "If") and used.intersection(node.outputs[1:]):
+                lacking.add(f"{node.operator} with a second output")
         elif not node.source or node.operator.startswith(_RANDOM):
             lacking.add(node.operator)
     if lacking:
