@@ -14,9 +14,8 @@ _PIECE = tl.constexpr(8192)
 
 
 @triton.jit
-def _accumulate(sums: tl.tuple, values: tl.tensor, NORM: tl.constexpr) -> tl.tuple:
+def _accumulate(plain: tl.tensor, wide: tl.tensor, narrow: tl.tensor, values: tl.tensor, NORM: tl.constexpr) -> tuple:
     """Add a float32 tile to three running tiles, element by element, so that threads exchange nothing in the loop."""
-    plain, wide, narrow = sums
     if NORM == 1:
         plain += tl.abs(values)
     elif NORM == 2:
@@ -29,9 +28,8 @@ def _accumulate(sums: tl.tuple, values: tl.tensor, NORM: tl.constexpr) -> tl.tup
 
 
 @triton.jit
-def _finish(sums: tl.tuple, NORM: tl.constexpr) -> tl.tensor:
+def _finish(plain: tl.tensor, wide: tl.tensor, narrow: tl.tensor, NORM: tl.constexpr) -> tl.tensor:
     """The norm of each row of the running tiles, or +inf where it is not finite."""
-    plain, wide, narrow = sums
     if NORM == 0:
         norm = tl.max(plain, axis=1)
     else:
@@ -52,16 +50,16 @@ def reduce_kernel(
     """If a piece is a WHOLE row, raise the maxima in `out`. Otherwise write each piece's norm there."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     zero = tl.zeros((ROWS, BLOCK), tl.float32)
-    sums = (zero, zero, zero)
+    plain, wide, narrow = zero, zero, zero  # Not as one tuple, which Triton 3.2 cannot pass.
     first = tl.program_id(1).to(tl.int64) * _PIECE
     end = tl.minimum(first + _PIECE, size)
     while first < end:
         column = first + tl.arange(0, BLOCK)
         inside = (row < rows)[:, None] & (column < size)[None, :]
         values = tl.load(gradients + row[:, None] * size + column[None, :], inside, other=0.0)
-        sums = _accumulate(sums, values.to(tl.float32), NORM)
+        plain, wide, narrow = _accumulate(plain, wide, narrow, values.to(tl.float32), NORM)
         first += BLOCK
-    norm = _finish(sums, NORM)
+    norm = _finish(plain, wide, narrow, NORM)
     if WHOLE:  # A maximum does not depend on the order of its terms, so the atomic keeps the result repeatable.
         if position is not None:
             start = tl.load(position)

@@ -22,14 +22,14 @@ def _laplace(word: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _normal_pair(first: tl.tensor, second: tl.tensor) -> tl.tuple:
+def _normal_pair(first: tl.tensor, second: tl.tensor) -> tuple:
     length = tl.sqrt(-2.0 * tl.log(_uniform(first)))
     angle = 6.283185307179586 * _uniform(second)
     return length * tl.cos(angle), length * tl.sin(angle)
 
 
 @triton.jit
-def _words(seed: tl.tensor, point: tl.tensor, part: tl.constexpr, block: tl.tensor) -> tl.tuple:
+def _words(seed: tl.tensor, point: tl.tensor, part: tl.constexpr, block: tl.tensor) -> tuple:
     point, block = tl.broadcast(point, block)
     zero = tl.zeros(point.shape, tl.uint32)
     return tl.philox(seed, block.to(tl.uint32), zero + part, point.to(tl.uint32), (point >> 32).to(tl.uint32))

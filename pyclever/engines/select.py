@@ -17,7 +17,7 @@ from pyclever.engines.graphed import Graphed
 from pyclever.engines.lanes.engine import Lanes
 from pyclever.engines.loop import Loop
 from pyclever.engines.precision import in_precision, logits_differ, relative_errors
-from pyclever.engines.tensor_core.engine import TensorCore, require_triton
+from pyclever.engines.tensor_core.engine import TensorCore, require_recent_triton, require_triton
 from pyclever.engines.tensor_core.program import Program
 from pyclever.engines.tensor_core.sweep import Tiles
 from pyclever.errors import UnsupportedError, first_line
@@ -79,6 +79,7 @@ class EngineSelector:
         if dtype not in self._programs and variant not in self.refusals:
             try:
                 require_triton(model := self.plain.model, self.plain.backend)
+                require_recent_triton()
                 self._programs[dtype] = Program(self._graph(model), dtype, model.device, self._balls.norm)
             except UnsupportedError as error:
                 self.refusals[variant] = str(error)

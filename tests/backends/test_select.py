@@ -53,3 +53,13 @@ def test_the_first_use_check_catches_a_wrong_kernel(monkeypatch):
     assert "disagree with the reference" in check(device)
     monkeypatch.setattr(kernels, "sample", lambda *_, **__: 1 / 0)
     assert "ZeroDivisionError" in check(device)
+
+
+def test_an_old_triton_keeps_the_backend_and_loses_the_tensor_cores(monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("triton"), "__version__", "3.5.1")
+    model, x = linear().to(CUDA if torch.cuda.is_available() else CPU), torch.rand(1, 12)
+    assert quick(model, x, backend="triton", target="top2").backend == "triton"
+    with pytest.raises(
+        ValueError, match=r"needs Triton 3\.6, which comes with PyTorch 2\.10, and this is Triton 3\.5\.1"
+    ):
+        quick(model, x, backend="triton", engine="tensor_core")

@@ -13,7 +13,7 @@ from pyclever.engines.tensor_core.program import Program
 from pyclever.graph.capture import capture
 from toys import NORMS, Wrapped, assert_close, convnet, distances, linear, quick, with_statistics
 
-pytest.importorskip("triton")
+pytest.importorskip("triton", minversion="3.6")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # The interpreter reports deliberate overflows.
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -12,7 +12,7 @@ TENSOR_CORES = {"80": "HMMA", "90": "HGMMA"}  # The instruction of each architec
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     """For each architecture, what the compiler's output says of each kernel."""
-    pytest.importorskip("triton")
+    pytest.importorskip("triton", minversion="3.6")
     script, folder = Path(__file__).with_name("compile_kernels.py"), tmp_path_factory.mktemp("kernels")
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(folder)}
     compilers = {

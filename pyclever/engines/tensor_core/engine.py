@@ -1,4 +1,7 @@
+from importlib import import_module
+
 import torch
+from torch.torch_version import TorchVersion
 
 from pyclever.adapter.model import Model
 from pyclever.backends.base import Backend
@@ -17,6 +20,11 @@ def require_triton(model: Model, backend: Backend) -> None:
         raise UnsupportedError("it needs the triton backend")
     if model.transform is not None:
         raise UnsupportedError("a transform must run between drawing the points and the model")
+
+
+def require_recent_triton() -> None:
+    if (found := TorchVersion(import_module("triton").__version__)) < "3.6":
+        raise UnsupportedError(f"it needs Triton 3.6, which comes with PyTorch 2.10, and this is Triton {found}")
 
 
 class TensorCore:
