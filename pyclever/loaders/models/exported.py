@@ -31,4 +31,4 @@ def load_exported(path: Path) -> nn.Module:
             f"{path} must take one batch of any size. Export it in eval mode, from an example of two inputs, with "
             'dynamic_shapes=({0: torch.export.Dim("batch")},).'
         )
-    return program.module(check_guards=False)
+    return program.module(check_guards=False) if torch.__version__ >= "2.9" else program.module()
