@@ -83,13 +83,13 @@ class RobustAccuracy(Metric):
         result = evaluate(model, x, y, **{**self.options, **arguments})
         right = result.predicted == result.label
         statuses = [status for status, is_right in zip(result.status, right.tolist(), strict=True) if is_right]
-        found = [len(result), len(statuses), *map(statuses.count, ("robust", "broken", "attack_failed"))]
+        found = [len(result), len(statuses), *map(statuses.count, ("unusable_target", "broken", "attack_failed"))]
         self.counts += torch.tensor(found, device=self.counts.device)
 
     def compute(self) -> Tensor:
-        inputs, right, robust, broken, failed = self.counts
+        inputs, right, skipped, broken, failed = self.counts
         # An input whose target is its own class is not attacked, and counts towards the clean accuracy alone.
-        withstood = torch.where(right > 0, robust / (robust + broken), 1.0)
+        withstood = torch.where(right > 0, (right - skipped - broken) / (right - skipped), 1.0)
         return torch.where(failed > 0, torch.nan, right / inputs * withstood)
 
 

@@ -197,7 +197,7 @@ def test_an_exported_real_network(tmp_path, zoo, name):
     assert_scores_alike(pyclever.load_model(exported(model, x, tmp_path / "net.onnx")), model, x)
 
 
-def test_attention_and_branches_on_open_sizes(tmp_path):
+def test_attention_on_open_sizes(tmp_path):
     layers = nn.ModuleList([nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), nn.Linear(8, 3)])
     model = Wrapped(layers, lambda net, x: net[1](net[0](x).mean(1, keepdim=True).squeeze(1)))
     options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch", 1: "tokens"}}}
@@ -235,6 +235,14 @@ def test_other_floats(tmp_path, dtype):
     loaded = pyclever.load_model(exported(model, x[:1].to(dtype), tmp_path / "net.onnx"))
     assert {one.dtype for one in loaded.parameters()} == {dtype}
     assert_close(quick(loaded, x).score, distances(model, x, 2).amin(1))
+
+
+def test_a_final_softmax_is_noticed_and_can_be_undone(tmp_path):
+    model, x = linear(), torch.rand(2, 12)
+    loaded = pyclever.load_model(exported(nn.Sequential(model, nn.Softmax(1)), x[:1], tmp_path / "net.onnx"))
+    with pytest.warns(pyclever.CleverWarning, match="look like probabilities"):
+        quick(loaded, x)
+    assert_close(quick(loaded, x, output_kind="probabilities").score, distances(model, x, 2).amin(1), 1e-3)
 
 
 def test_several_outputs_are_chosen_by_name_or_number(tmp_path):

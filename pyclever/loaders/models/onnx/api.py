@@ -24,7 +24,7 @@ def load_onnx(path: Path) -> LoadedModel:
         if None in program.sizes:
             network = OnnxNetwork(simplified(program), _SizeCheck(path.resolve()))
         else:
-            network = _checked(program, source)
+            network = _checked(program, source, program.sizes)
     sizes = program.sizes
     channels = [size for size in (sizes[0], sizes[-1]) if size in (1, 3)] if len(sizes) == 3 else []
     return LoadedModel(network.eval(), channels=channels[0] if channels else None)
@@ -41,14 +41,14 @@ class _SizeCheck:
         if shape not in self._passed:
             with _loading(self._path):
                 program, source = read_program(self._path)
-                _checked(replace(program, sizes=shape), source)
+                _checked(program, source, shape)
             self._passed.add(shape)
 
 
-def _checked(program: OnnxProgram, source: Path | bytes) -> OnnxNetwork:
+def _checked(program: OnnxProgram, source: Path | bytes, sizes: tuple[int | None, ...]) -> OnnxNetwork:
     try:
         network = OnnxNetwork(simplified(program))
-        require_agreement(network, program, source)
+        require_agreement(network, replace(program, sizes=sizes), source)
     except UnsupportedError as error:
         if (program.batch or 1) == 1:
             raise

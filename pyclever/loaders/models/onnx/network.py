@@ -33,7 +33,7 @@ class OnnxNetwork(nn.Module):
         program, x = self._program, _arranged(x, self._program.sizes)
         if self._check is not None:
             self._check(tuple(x.shape[1:]))
-        weights = dict(zip(self._names, self.parameters(), strict=True))
+        weights = dict(zip(self._names, self.weights, strict=True))
         values: Values = {**weights, **program.constants, program.input: Rows.of(x, 0 if program.batch else 1)}
 
         def as_tensor(name: str) -> Tensor:
