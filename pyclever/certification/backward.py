@@ -73,7 +73,8 @@ class Backward:
                 if step not in slopes:
                     slopes[step] = form.take(below).expand_as(positive).clone().requires_grad_()
                 below = slopes[step]
-            return form.having((positive * below).addcmul_(negative, form.take(above))), constant, 0.0
+            passed = (positive * below).addcmul_(negative, form.take(above))
+            return form.having(passed), constant, 0.0
 
         return self._least(start, form, rule)
 
@@ -102,10 +103,11 @@ class Backward:
             form = waiting.pop(step)
             rows = form.coefficients.detach().flatten(1)
             self.widest = max(self.widest, rows.shape[1])
-            # At least the sum of the magnitudes, which takes far longer.
-            weight = torch.linalg.vector_norm(rows, dim=1).add_(_UNDERFLOW)
-            errors = self.errors[step].index_select(0, form.owners)
-            spread = torch.addcmul(spread, weight, errors, value=math.sqrt(rows.shape[1]))
+            if rows.dtype == torch.float64:
+                # Times the root below, at least the sum of the magnitudes, which takes far longer.
+                weight = torch.linalg.vector_norm(rows, dim=1).add_(_UNDERFLOW)
+                errors = self.errors[step].index_select(0, form.owners)
+                spread = torch.addcmul(spread, weight, errors, value=math.sqrt(rows.shape[1]))
             forms: tuple[Form, ...] = ()
             if step.function is None:
                 last = form

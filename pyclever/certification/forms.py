@@ -80,7 +80,7 @@ class Form:
         coordinates = self.window.coordinates(self.sizes, inverse=True)
         rows = torch.arange(len(self.owners), device=self.owners.device)
         found = _entries(self.coefficients, _flat(rows, coordinates, self.extents))
-        return Form(found * _inside(coordinates, self.extents), self.owners, self.sizes)
+        return Form(found * _inside(coordinates, self.extents, found.dtype), self.owners, self.sizes)
 
     def cropped(self, *, spills: bool) -> "Form":
         """With zeros where a window `spills` over the value's edge, and whole once that is no larger."""
@@ -88,7 +88,8 @@ class Form:
             return self.whole()
         if not spills:
             return self
-        return self.having(self.coefficients * _inside(self.window.coordinates(self.extents), self.sizes))
+        inside = _inside(self.window.coordinates(self.extents), self.sizes, self.coefficients.dtype)
+        return self.having(self.coefficients * inside)
 
     def __add__(self, other: "Form") -> "Form":
         mine, theirs = self.window, other.window
@@ -131,11 +132,11 @@ def _flat(rows: Tensor, coordinates: list[Tensor], sizes: Sizes) -> Tensor:
     return rows
 
 
-def _inside(coordinates: list[Tensor], sizes: Sizes) -> Tensor:
+def _inside(coordinates: list[Tensor], sizes: Sizes, dtype: torch.dtype) -> Tensor:
     """(rows, *extents, 1), of ones and zeros."""
     found = None
     for axis, (along, size) in enumerate(zip(coordinates, sizes, strict=True)):
-        inside = ((along >= 0) & (along < size)).double().view(len(along), *[1] * axis, -1, 1)
+        inside = ((along >= 0) & (along < size)).to(dtype).view(len(along), *[1] * axis, -1, 1)
         found = inside if found is None else found[..., None] * inside
     assert found is not None
     return found

@@ -1,6 +1,6 @@
 """The linear steps of a network: each computes a value, the same with its weights' magnitudes, and its transpose.
 
-Values are float64 (inputs, *shape), in PyTorch's order of axes.
+Values are (inputs, *shape), in PyTorch's order of axes.
 """
 
 import math
@@ -100,31 +100,36 @@ class Sliding(Linear):
         return self._convolved(radii[0], self.convolution.weight.abs())
 
     def transposed(self, form: Form, shape: Sizes) -> tuple[Form, ...]:
-        found, sizes, stride = self._full(form.coefficients), shape[1:], self.convolution.stride
+        sizes, stride = shape[1:], self.convolution.stride
         before = [side for side, _ in self.convolution.padding]
         if form.window is None:
-            spans = zip(before, found.shape[1:-1], sizes, strict=True)
-            found = padded(found, [(-side, size + side - extent) for side, extent, size in spans])
-            return (Form(found.contiguous(), form.owners, sizes),)
+            spans = zip(before, self._reach(form.extents), sizes, strict=True)
+            cuts = [(side, extent - size - side) for side, extent, size in spans]
+            shared = tuple(max(0, min(pair)) for pair in cuts)
+            rest = [(both - first, both - last) for both, (first, last) in zip(shared, cuts, strict=True)]
+            return (Form(padded(self._scattered(form.coefficients, shared), rest).contiguous(), form.owners, sizes),)
         window = Window(
             form.window.places,
             tuple(old * new for old, new in zip(form.window.stride, stride, strict=True)),
             tuple(old * new - side for old, new, side in zip(form.window.offset, stride, before, strict=True)),
         )
         spills = any(side > 0 for sides in self.convolution.padding for side in sides)
-        return (Form(found, form.owners, sizes, window).cropped(spills=spills),)
+        return (Form(self._full(form.coefficients), form.owners, sizes, window).cropped(spills=spills),)
 
     def _convolved(self, x: Tensor, weight: Tensor) -> Tensor:
         amounts = [side for sides in reversed(self.convolution.padding) for side in sides]
         unpadded = replace(self.convolution, weight=weight, bias=None, padding=((0, 0),) * (x.ndim - 2))
         return unpadded(functional.pad(x, amounts) if any(amounts) else x)
 
+    def _reach(self, extents: Sizes) -> Sizes:
+        one = self.convolution
+        spans = zip(extents, one.stride, one.weight.shape[2:], one.dilation, strict=True)
+        return tuple((extent - 1) * stride + (size - 1) * gap + 1 for extent, stride, size, gap in spans)
+
     def _full(self, coefficients: Tensor) -> Tensor:
         """The transpose, over all that the rows' elements read of the padded operand."""
         one, given = self.convolution, coefficients.shape[1:]
-        spans = zip(given[:-1], one.stride, one.weight.shape[2:], one.dilation, strict=True)
-        extents = [(extent - 1) * stride + (size - 1) * gap + 1 for extent, stride, size, gap in spans]
-        result = (*extents, one.weight.shape[1] * one.groups)
+        result = (*self._reach(given[:-1]), one.weight.shape[1] * one.groups)
         if given.numel() * math.prod(result) > _SMALL_MATRIX:
             return self._scattered(coefficients)
         if given not in self._matrices:
@@ -132,11 +137,11 @@ class Sliding(Linear):
             self._matrices[given] = self._scattered(units.view(-1, *given)).flatten(1)
         return (coefficients.flatten(1) @ self._matrices[given]).view(-1, *result)
 
-    def _scattered(self, coefficients: Tensor) -> Tensor:
+    def _scattered(self, coefficients: Tensor, cut: Sizes | int = 0) -> Tensor:
         one = self.convolution
         transpose = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)[len(one.stride) - 1]
         x = coefficients.movedim(-1, 1)
-        return channels_last(transpose(x, self._weight, None, one.stride, 0, 0, one.groups, one.dilation))
+        return channels_last(transpose(x, self._weight, None, one.stride, cut, 0, one.groups, one.dilation))
 
     @cached_property
     def _weight(self) -> Tensor:

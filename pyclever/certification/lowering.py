@@ -25,9 +25,9 @@ from pyclever.graph.tracing import Traced
 _MOST_FOLDED = 32  # Into one step. ProofNetwork.rounding allows for the constants of so many.
 
 
-def lowered(graph: Graph, device: torch.device) -> ProofNetwork:
-    """In float64 on the device. Raises UnsupportedError, which names the first operation that has no bounds."""
-    builder, readers = _Builder(device), graph.readers()
+def lowered(graph: Graph, device: torch.device, dtype: torch.dtype = torch.float64) -> ProofNetwork:
+    """Raises UnsupportedError, which names the first operation that has no bounds."""
+    builder, readers = _Builder(device, dtype), graph.readers()
     steps = {graph.nodes[0]: builder.add(ProofStep(None, (), _shape(graph.nodes[0])))}
     uses: Counter[ProofStep] = Counter({steps[graph.nodes[0]]: readers[graph.nodes[0]]})
     for node in graph.nodes[1:]:
@@ -40,7 +40,7 @@ def lowered(graph: Graph, device: torch.device) -> ProofNetwork:
     needed = {steps[graph.nodes[0]], steps[graph.nodes[-1]]}
     for step in reversed(builder.steps):
         needed.update(step.inputs if step in needed else ())
-    return ProofNetwork(tuple(step for step in builder.steps if step in needed))
+    return ProofNetwork(tuple(step for step in builder.steps if step in needed), dtype, device)
 
 
 def _shape(node: Node) -> Sizes:
@@ -69,8 +69,8 @@ def _largest(values: Tensor | None) -> float:
 
 
 class _Builder:
-    def __init__(self, device: torch.device) -> None:
-        self.device, self.steps = device, list[ProofStep]()
+    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        self.device, self.dtype, self.steps = device, dtype, list[ProofStep]()
         self._folded: Counter[ProofStep] = Counter()
 
     def add(self, step: ProofStep) -> ProofStep:
@@ -81,6 +81,7 @@ class _Builder:
 
     def affine(self, x: ProofStep, scale: Tensor, shift: Tensor, offset: float, *, alone: bool = False) -> ProofStep:
         """If it `alone` reads x, it takes the place of that step where it can."""
+        scale, shift = scale.to(self.dtype), shift.to(self.dtype)
         bias = shift if shift.any() else None
         if not alone or self._folded[x] == _MOST_FOLDED or (function := _scaled(x.function, scale)) is None:
             return self.add(ProofStep(Scaling(scale), (x,), x.shape, bias, offset))
@@ -153,7 +154,7 @@ class _Builder:
         if operation.kernel == x.shape[1:] and not any(operation.padding):
             return self.add(ProofStep(Averaging(tuple(range(2, len(x.shape) + 1))), (x,), _shape(node)))
         shape, padding = (x.shape[0], 1, *operation.kernel), tuple((side, side) for side in operation.padding)
-        weight = torch.full(shape, 1 / math.prod(operation.kernel), dtype=torch.float64, device=self.device)
+        weight = torch.full(shape, 1 / math.prod(operation.kernel), dtype=self.dtype, device=self.device)
         convolution = ops.Convolution(weight, None, operation.stride, padding, (1,) * len(padding), x.shape[0])
         return self.add(ProofStep(Sliding(convolution), (x,), _shape(node)))
 
@@ -182,7 +183,7 @@ class _Builder:
         return reduce(lambda a, b: self._sum(a, 1.0, b), placed)
 
     def _exact(self, values: Tensor) -> Tensor:
-        return values.detach().to(self.device, copy=True).double()
+        return values.detach().to(self.device, copy=True).to(self.dtype)
 
     def _with_bias(self, function: Linear, x: ProofStep, shape: Sizes, bias: Tensor | None, axis: int) -> ProofStep:
         if bias is not None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from pyclever.certification.linear import Linear
@@ -35,12 +36,17 @@ class ProofNetwork:
     """Each step comes after its inputs. The last gives the logits."""
 
     steps: tuple[ProofStep, ...]
+    dtype: torch.dtype  # Only float64 gives proofs.
+    device: torch.device
 
     def __call__(self, x: Tensor) -> Tensor:
+        return self.values(x)[self.steps[-1]]
+
+    def values(self, x: Tensor) -> dict[ProofStep, Tensor]:
         values = {self.steps[0]: x}
         for step in self.steps[1:]:
             values[step] = step(*map(values.__getitem__, step.inputs))
-        return values[self.steps[-1]]
+        return values
 
     @cached_property
     def size(self) -> int:
@@ -53,6 +59,16 @@ class ProofNetwork:
         for step in self.steps:
             found[step] = max(map(found.__getitem__, step.inputs), default=0) + isinstance(step.function, Nonlinear)
         return found
+
+    @cached_property
+    def influences(self) -> dict[ProofStep, Tensor]:
+        """For each element of a step, the sum over its paths to the logits of their weights' magnitudes."""
+        with torch.enable_grad():
+            moves = {self.steps[0]: torch.zeros(1, *self.steps[0].shape, dtype=self.dtype, device=self.device, requires_grad=True)}
+            for step in self.steps[1:]:
+                operands = [moves[source] for source in step.inputs]
+                moves[step] = step.function.spread(*operands) if isinstance(step.function, Linear) else operands[0].clone()
+            return dict(zip(moves, torch.autograd.grad(moves[self.steps[-1]].sum(), list(moves.values())), strict=True))
 
     @cached_property
     def rounding(self) -> float:

@@ -18,10 +18,12 @@ from pyclever.certification.relaxations import Lines, Nonlinear
 from pyclever.certification.slopes import optimised
 
 Known = dict[ProofStep, Interval]  # For the operands of the nonlinear steps.
+Neurons = tuple[Tensor, ...]  # Their inputs, and their indices in the flattened step.
+_Bound = Callable[[ProofStep, Form], Tensor]
 _NEURON_STEPS, _MARGIN_STEPS = 5, 20  # Of the slopes' ascent.
-_CPU_COEFFICIENTS, _GPU_COEFFICIENTS = 2**18, 2**25  # In one form of a chunk of rows.
+_CPU_BYTES, _GPU_BYTES = 2**21, 2**28  # In one form of a chunk of rows.
 _SUBNORMAL = 1e-20  # Stands for weights and values so small that the processor may read them as 0.
-_NEGLIGIBLE = 1e3  # A neuron that is unstable by no more than so many rounding errors is left as it is.
+_ROUNDINGS, _SLIGHT = 1e3, 1e-3  # Negligible: so many rounding errors, or this share of a layer's usual influence.
 
 
 @dataclass
@@ -65,7 +67,8 @@ class Propagation:
         for step in self.network.steps:
             if isinstance(step.function, Nonlinear):
                 source = step.inputs[0]
-                self._tighten(backward, source, step.function)
+                if not (self.network.depths[source] and self.method == "interval") and not _is_exact(source, region.norm):
+                    self._tighten(backward, source, step.function, seen=source in known)
                 backward.lines[step] = Lines(step.function, *backward.intervals[source])
                 sizes[source] = _size(backward.intervals[source])
             if step.function is None:
@@ -80,31 +83,21 @@ class Propagation:
             backward.intervals[step], sizes[step] = (lower, upper), _size((lower, upper))
         return backward
 
-    def _tighten(self, backward: Backward, step: ProofStep, function: Nonlinear) -> None:
+    def _tighten(self, backward: Backward, step: ProofStep, function: Nonlinear, *, seen: bool) -> None:
         """Narrow a nonlinear step's operand in place, one method after another, where it still bends."""
         depth = self.network.depths[step]
-        if (depth and self.method == "interval") or _is_exact(step, backward.region.norm):
-            return
         lower, upper = (side.flatten(1).clone() for side in backward.intervals[step])
-        negligible = _NEGLIGIBLE * backward.errors[step][:, None]
+        negligible = self._negligible(backward, step)
 
-        def rows(at: tuple[Tensor, ...], sign: float, bound: Callable[[ProofStep, Form], Tensor]) -> Tensor:
-            owners, neurons = at
-            signs = lower.new_full(owners.shape, sign)
-            return self._in_chunks(
-                backward,
-                step,
-                lambda i: Form.of_neurons(step.shape, owners[i], neurons[i], signs[i]),
-                len(signs),
-                bound,
-            )
+        def rows(at: Neurons, sign: float, bound: _Bound) -> Tensor:
+            return self._neurons(backward, step, at, lower.new_full(at[0].shape, sign), bound)
 
-        def open_neurons() -> tuple[Tensor, ...]:
+        def open_neurons() -> Neurons:
             return function.bends(lower, upper, negligible).nonzero().unbind(1)
 
         # With intervals alone, a stable neuron's width counts too.
         at = (lower < upper).nonzero().unbind(1) if self.method == "interval" else open_neurons()
-        if len(at[0]):
+        if len(at[0]) and not (depth and seen and self.network.dtype != torch.float64):
             both = rows(at, 1.0, lambda start, form: torch.stack(backward.parallel(start, form), 1))
             lower[at], upper[at] = lower[at].fmax(both[:, 0]), upper[at].fmin(both[:, 1])
         bound = self._adaptive(backward, _NEURON_STEPS)
@@ -114,7 +107,19 @@ class Propagation:
             upper[at] = upper[at].fmin(-rows(at, -1.0, bound))
         backward.intervals[step] = lower.view(-1, *step.shape), upper.view(-1, *step.shape)
 
-    def _adaptive(self, backward: Backward, steps: int) -> Callable[[ProofStep, Form], Tensor]:
+    def _negligible(self, backward: Backward, step: ProofStep) -> Tensor:
+        """How far each neuron may bend and be left as it is. Weight decay leaves many that decide nothing."""
+        (lower, upper), influence = backward.intervals[step], self.network.influences[step]
+        usual = ((upper - lower) * influence).flatten(1).mean(1, keepdim=True)
+        return (_SLIGHT * usual / influence.flatten()).nan_to_num_(0.0).fmax(_ROUNDINGS * backward.errors[step][:, None])
+
+    def _neurons(self, backward: Backward, step: ProofStep, at: Neurons, signs: Tensor, bound: _Bound) -> Tensor:
+        def form(rows: slice) -> Form:
+            return Form.of_neurons(step.shape, at[0][rows], at[1][rows], signs[rows])
+
+        return self._in_chunks(backward, step, form, len(signs), bound)
+
+    def _adaptive(self, backward: Backward, steps: int) -> _Bound:
         return partial(optimised, backward, steps=steps) if self.method == "alpha-crown" else backward.adaptive
 
     def _in_chunks(
@@ -123,11 +128,11 @@ class Propagation:
         start: ProofStep,
         form: Callable[[slice], Form],
         count: int,
-        bound: Callable[[ProofStep, Form], Tensor],
+        bound: _Bound,
     ) -> Tensor:
         """bound() for so many rows. The first row from a step goes alone, and shows how wide its rows become."""
         found, done = [], 0
-        room = _CPU_COEFFICIENTS if backward.region.radii.device.type == "cpu" else _GPU_COEFFICIENTS
+        room = (_CPU_BYTES if backward.region.radii.device.type == "cpu" else _GPU_BYTES) // self.network.dtype.itemsize
         while done < count:
             held = min(max(1, room // self._widths.get(start, room)), self.chunk or count, count - done)
             backward.widest = 1

@@ -14,6 +14,7 @@ from pyclever.certification.propagation import Known, Propagation
 from pyclever.certification.recording import Recording, recorded
 from pyclever.certification.region import Region
 from pyclever.certification.result import Certificate
+from pyclever.certification.sampling import Sampling
 from pyclever.certification.search import Bracket
 from pyclever.errors import UnsupportedError, warn
 from pyclever.threat.bounds import Bounds
@@ -27,6 +28,7 @@ _FIRST_TRIAL = {
     2.0: 0.3,
     1.0: 0.15,
 }  # The share of the linear radius that a shallow network tends to prove.
+_GUESSES = 3  # Trials on a sample of the neurons.
 _SMALLEST, _LARGEST = 1e-12, 1e6  # Radii, relative to the input's size.
 
 
@@ -151,7 +153,7 @@ class _Prover:
         index = torch.tensor(inputs, device=rivals.device)
         # A little more is proved, so that a radius still holds after it is rounded to its type or printed.
         slack = 1 + 4 * torch.finfo(self.model.accurate_dtype).eps
-        region = claims.region.part(index, claims.margins.new_tensor(radii) * slack)
+        region = claims.region.part(index, claims.margins.new_tensor(radii, dtype=propagation.network.dtype) * slack)
         held = {step: (lower[index], upper[index]) for step, (lower, upper) in known.items()}
         least, found = propagation.margins(region, claims.predicted[index], rivals[index], held)
         margins, cushions = claims.margins[index], claims.cushions[index]
@@ -179,16 +181,29 @@ class _Prover:
             size = scales[i] or 1.0
             most = reach[i] if math.isfinite(reach[i]) else _LARGEST * size
             searches[i] = Bracket(linear[i] * share, 1 + depth / 3, min(_SMALLEST * size, most), most)
+        if depth and self.propagation.method != "interval":
+            sampling = Sampling(self.recording.rough, "crown", self.propagation.chunk, self.propagation._widths)
+            guesses = self._run(sampling, claims, {i: one.copy() for i, one in searches.items()}, _GUESSES)
+            searches = {i: one.starting_from(guesses[i]) for i, one in searches.items()}
         if self.propagation.method != "alpha-crown":
-            return self._run(self.propagation, claims, searches)
+            return self._confirmed(self.propagation.method, claims, searches)
         # Slopes are optimised only near the answer, which lies a little above CROWN's.
-        first = self._run(replace(self.propagation, method="crown"), claims, searches)
-        return self._run(self.propagation, claims, {i: one.continued(1.05) for i, one in first.items()})
+        first = self._confirmed("crown", claims, searches)
+        return self._confirmed("alpha-crown", claims, {i: one.continued(1.05) for i, one in first.items()})
 
-    def _run(self, propagation: Propagation, claims: _Claims, searches: dict[int, Bracket]) -> dict[int, Bracket]:
+    def _confirmed(self, method: str, claims: _Claims, searches: dict[int, Bracket]) -> dict[int, Bracket]:
+        """The search runs in float32. Only its answer is then tried in float64, and it goes on there if that fails."""
+        exact = replace(self.propagation, method=method)
+        rough = self._run(
+            replace(exact, network=self.recording.rough), claims, {i: one.copy() for i, one in searches.items()}
+        )
+        return self._run(exact, claims, {i: one.confirming(rough[i]) for i, one in searches.items()})
+
+    def _run(self, propagation: Propagation, claims: _Claims, searches: dict[int, Bracket], rounds: float = math.inf) -> dict[int, Bracket]:
         """All later trials lie below one that has failed, so its bounds hold for them, and the rivals it ruled out."""
         rivals, known = claims.rivals.clone(), Known()
-        while inputs := [i for i, one in searches.items() if not one.done]:
+        while rounds and (inputs := [i for i, one in searches.items() if not one.done]):
+            rounds -= 1
             radii = [searches[i].trial for i in inputs]
             left, shares, found = self._trial(propagation, claims, inputs, radii, rivals, known)
             failures = left.any(1).tolist()

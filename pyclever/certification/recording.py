@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -29,6 +30,14 @@ class Recording:
     graph: Graph  # Of the same values as the network, in the model's own type.
     ending: Callable[[Tensor], Tensor] | None  # From those values to the model's scores.
     device: torch.device  # The network's.
+
+    @cached_property
+    def rough(self) -> ProofNetwork:
+        """In float32, which is several times as quick and proves nothing. It finds the radius that is worth proving."""
+        try:
+            return lowered(self.graph, self.device, torch.float32)
+        except UnsupportedError:  # Its weights overflow.
+            return self.network
 
     def exact(self, x: Tensor) -> Tensor:
         """The network's logits, after checking that the model agrees. Raises UnsupportedError.

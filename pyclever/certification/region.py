@@ -9,12 +9,11 @@ from torch import Tensor
 
 from pyclever.certification.forms import Form, channels_last, dot
 
-_TINY = 1e-150  # Its square does not underflow.
 
 
 @dataclass(frozen=True)
 class Region:
-    """Balls cut to the bounds, in float64. Each holds its centre, even if that lies a rounding error outside them."""
+    """Balls cut to the bounds. Each holds its centre, even if that lies a rounding error outside them."""
 
     centers: Tensor  # (inputs, *shape)
     radii: Tensor  # (inputs,)
@@ -27,7 +26,9 @@ class Region:
         return len(self.centers)
 
     def part(self, inputs: Tensor, radii: Tensor) -> "Region":
-        return replace(self, centers=self.centers[inputs], radii=radii)
+        """In the type of the radii."""
+        centers, lower, upper = (one.to(radii.dtype) for one in (self.centers[inputs], self.lower, self.upper))
+        return replace(self, centers=centers, radii=radii, lower=lower, upper=upper)
 
     def box(self) -> tuple[Tensor, Tensor]:
         """The smallest that holds each ball."""
@@ -74,8 +75,9 @@ class Region:
 def _rise_in_l2(rows: Tensor, sign: int, least: Tensor, most: Tensor, radii: Tensor, thorough: bool) -> Tensor:
     """The best move is clamp(level * row), at the level where its length is the radius. Move / level is shared."""
     length, level = torch.linalg.vector_norm(rows.detach(), dim=1, keepdim=True), torch.ones_like(radii)
+    tiny = torch.finfo(rows.dtype).tiny ** 0.49  # Its square does not underflow.
     for _ in range(24 if thorough else 2 if rows.requires_grad else 1):
-        level = (level * radii / (length + _TINY)).clamp_(_TINY, 1 / _TINY)
+        level = (level * radii / (length + tiny)).clamp_(tiny, 1 / tiny)
         move = (rows.detach() * (sign * level)).clamp_(least, most)
         length = torch.linalg.vector_norm(move, dim=1, keepdim=True)
     return sign * dot(rows, move) + (length * (radii - length) / level)[:, 0]

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from pyclever.certification.forms import channels_last
 
-_TINY = torch.finfo(torch.float64).tiny
 
 
 class Nonlinear:
@@ -37,7 +36,7 @@ class Nonlinear:
         raise NotImplementedError
 
     def chord(self, lower: Tensor, upper: Tensor) -> Tensor:
-        return ((self(upper) - self(lower)) / (upper - lower).clamp(min=_TINY)).clamp(0, 1)
+        return ((self(upper) - self(lower)) / (upper - lower).clamp(min=torch.finfo(lower.dtype).tiny)).clamp(0, 1)
 
     def slopes(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
         """Of the lines below and above that leave the least area to the function."""
@@ -57,7 +56,7 @@ class Rectifier(Nonlinear):
 
     def chord(self, lower: Tensor, upper: Tensor) -> Tensor:
         above = upper.relu()
-        return above / (above - lower.clamp(max=0)).clamp_(min=_TINY)
+        return above / (above - lower.clamp(max=0)).clamp_(min=torch.finfo(lower.dtype).tiny)
 
     def slopes(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
         return (lower + upper).sign_().clamp_(min=0), self.chord(lower, upper)

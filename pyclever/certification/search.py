@@ -5,10 +5,11 @@ secant method on logarithms finds where it reaches 1. This only chooses what to 
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 _CLOSE = 1.01  # A failure this near above the proved radius ends the search.
 _AIM = 0.003  # How far below the estimate to try. A proof within twice this of a later estimate ends it too.
+_ABOVE = 1.03
 _MOST_TRIALS = 60
 _LARGEST_MOVE = math.log(1e3)
 
@@ -22,6 +23,8 @@ class Bracket:
     proved: float = 0.0
     failed: float = math.inf
     done: bool = False
+    expected: float = math.inf  # If the first trial is proved with so large a share, its radius is the answer.
+    share: float = math.inf  # At the proved radius.
     _points: list[tuple[float, float]] = field(default_factory=list)  # Logarithms of radii and shares.
     _widths: list[float] = field(default_factory=list)  # Of the bracket, in logarithms.
 
@@ -33,14 +36,30 @@ class Bracket:
         trial, done = (self.proved or self.failed) * gain, self.proved >= self.most
         return Bracket(trial, self.exponent, self.least, self.most, self.proved, done=done)
 
+    def starting_from(self, guess: "Bracket") -> "Bracket":
+        """A little above where a search with guessed bounds was heading. A first trial that fails makes the rest cheap."""
+        return self if self.done else replace(self, trial=guess.trial * _ABOVE, exponent=guess.exponent)
+
+    def confirming(self, rough: "Bracket") -> "Bracket":
+        """This search, starting where a copy of it with cheaper bounds has ended."""
+        if self.done or rough.proved <= self.proved:
+            return replace(self, done=self.done or self.proved > 0)
+        return replace(self, trial=rough.proved, exponent=rough.exponent, expected=rough.share * (1 - _AIM))
+
+    def copy(self) -> "Bracket":
+        return replace(self, _points=[*self._points], _widths=[*self._widths])
+
     def record(self, share: float, *, proved: bool) -> None:
         radius = self.trial
         self.proved, self.failed = (radius, self.failed) if proved else (self.proved, radius)
+        self.share = share if proved else self.share
         self._points.append((math.log(radius), math.log(min(max(share, 1e-300), 1e300))))
         self._widths.append(math.log(self.failed / self.proved) if self.proved else math.inf)
-        estimate, measured = self._estimate()
+        estimate, measured, exponent = self._estimate()
+        self.exponent = exponent if measured else self.exponent
         self.done = (
             self.failed <= _CLOSE * self.proved
+            or (proved and len(self._points) == 1 and share >= self.expected)
             or (measured and self.proved <= estimate <= self.proved * (1 + 2 * _AIM))
             or (radius >= self.most if proved else radius <= self.least)
             or len(self._points) == _MOST_TRIALS
@@ -52,8 +71,8 @@ class Bracket:
             trial = min(max(estimate * (1 - _AIM), self.proved * (1 + _AIM)), self.failed * (1 - 2 * _AIM))
         self.trial = min(max(trial, self.least), self.most)
 
-    def _estimate(self) -> tuple[float, bool]:
-        """Where the share is 1, and whether two trials near there say so."""
+    def _estimate(self) -> tuple[float, bool, float]:
+        """Where the share is 1, whether two trials near there say so, and the power's exponent."""
         (x, y), exponent, measured = self._points[-1], self.exponent, False
         if len(self._points) > 1:
             other_x, other_y = min(self._points[:-1], key=lambda point: abs(point[0] - x))
@@ -61,4 +80,4 @@ class Bracket:
             # The share levels off where all neurons are unstable, and jumps where one changes its slope.
             measured = slope > 0.1 and abs(other_y) < 1
             exponent = slope if measured else max(slope, 1.0 if y < 0 else self.exponent)
-        return math.exp(x - min(max(y / exponent, -_LARGEST_MOVE), _LARGEST_MOVE)), measured
+        return math.exp(x - min(max(y / exponent, -_LARGEST_MOVE), _LARGEST_MOVE)), measured, exponent

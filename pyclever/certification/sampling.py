@@ -1,0 +1,40 @@
+"""A guess at what bound propagation would find, from a few neurons of each layer. It proves nothing."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from pyclever.certification.backward import Backward
+from pyclever.certification.network import ProofStep
+from pyclever.certification.propagation import Known, Propagation
+from pyclever.certification.region import Region
+from pyclever.certification.relaxations import Nonlinear
+
+_NEURONS = 12  # Of each input and layer.
+
+
+@dataclass
+class Sampling(Propagation):
+    """All intervals of a layer shrink toward their value at the input, as far as those of the sample do on average."""
+
+    _centers: dict[ProofStep, Tensor] = field(default_factory=dict)
+
+    def _bounded(self, region: Region, known: Known) -> Backward:
+        self._centers = self.network.values(region.centers)
+        return super()._bounded(region, {})
+
+    def _tighten(self, backward: Backward, step: ProofStep, function: Nonlinear, *, seen: bool) -> None:
+        lower, upper = (side.flatten(1) for side in backward.intervals[step])
+        bends = function.bends(lower, upper, self._negligible(backward, step))
+        rank = bends.cumsum(1) * _NEURONS // bends.sum(1, keepdim=True).clamp(min=1)
+        owners, neurons = at = (rank.diff(prepend=rank[:, :1] * 0) > 0).nonzero().unbind(1)
+        if not len(owners):
+            return
+        signs = torch.cat([ones := lower.new_ones(len(owners)), -ones])
+        least, negated = self._neurons(backward, step, (owners.repeat(2), neurons.repeat(2)), signs, backward.adaptive).chunk(2)
+        widths = (-negated - least, (upper - lower)[at])
+        new, old = (lower.new_zeros(len(lower)).index_add_(0, owners, one) for one in widths)
+        share = (new / old).nan_to_num(1.0).clamp(0, 1).view(-1, *[1] * len(step.shape))
+        center = self._centers[step]
+        backward.intervals[step] = center.lerp(backward.intervals[step][0], share), center.lerp(backward.intervals[step][1], share)
