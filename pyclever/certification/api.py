@@ -90,10 +90,8 @@ def certify(
     norm, box = parse_norm(norm), Bounds.parse(bounds, x.shape[1:])
     box.require_inside(x)
     structure, target = structure_of(model), parse_target(target, len(x))
-    method = _method_for(structure, one_of("method", method, ALL_METHODS), target)
-    samples, confidence = count("samples", samples), finite_number("confidence", confidence)
-    if not 0.5 <= confidence < 1:
-        raise ValueError(f"confidence must be at least 0.5 and below 1, such as 0.999, got {confidence:g}")
+    method = method_for(structure, method, target)
+    samples, confidence = count("samples", samples), checked_confidence(confidence)
     if one_of("precision", precision, PRECISIONS) not in ("auto", "float64", "float32") and method != "smoothing":
         raise ValueError(f"precision={precision!r} rounds by more than a proof allows for: use 'float32' or 'float64'")
     seed = whole_number("seed", seed, least=0, most=2**64 - 1)
@@ -124,7 +122,15 @@ def certify(
     return replace(found, settings={**settings, **structure.settings})
 
 
-def _method_for(structure: Structure, method: str, target: Any) -> str:
+def checked_confidence(value: Any) -> float:
+    if not 0.5 <= (confidence := finite_number("confidence", value)) < 1:
+        raise ValueError(f"confidence must be at least 0.5 and below 1, such as 0.999, got {confidence:g}")
+    return confidence
+
+
+def method_for(structure: Structure, method: str, target: Any) -> str:
+    """The one that "auto" stands for. Raises ValueError if the method does not suit the model."""
+    one_of("method", method, ALL_METHODS)
     if structure.rejection is not None:
         raise ValueError("a shield's rejections cannot be certified. Pass its classifier for a certificate of that.")
     if structure.sigma is None:

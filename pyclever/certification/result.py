@@ -1,5 +1,6 @@
 from collections import Counter
 from dataclasses import dataclass
+from decimal import ROUND_DOWN, Context
 from typing import Any
 
 from torch import Tensor
@@ -52,11 +53,16 @@ class Certificate:
         }
 
     def __repr__(self) -> str:
-        shown = ", ".join(f"{one:.4g}" for one in self.radius[:6].tolist()) + (", ..." if len(self) > 6 else "")
+        shown = ", ".join(map(rounded_down, numbers(self.radius[:6]))) + (", ..." if len(self) > 6 else "")
         return (
             f"Certificate(radius=[{shown}], status={dict(Counter(self.status))}, "
             f"norm={norm_name(self.settings['norm'])}, method={self.method!r}; {claim(self.settings)})"
         )
+
+
+def rounded_down(radius: float) -> str:
+    """To four digits. What is printed is then proved too."""
+    return f"{float(Context(4, ROUND_DOWN).create_decimal(str(radius))):.4g}"
 
 
 def claim(settings: dict[str, Any]) -> str:

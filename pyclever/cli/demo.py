@@ -1,4 +1,4 @@
-"""Train four small networks on scikit-learn's digits, score and attack them, and write a report."""
+"""Train four small networks on scikit-learn's digits, certify, score and attack them, and write a report."""
 
 import argparse
 import sys
@@ -22,11 +22,12 @@ def run(arguments: argparse.Namespace) -> None:
     folders, names = [], []
     for name, eps in _TRAINING.items():
         how = f"on L∞ examples at {eps}" if eps else "on 8 × 8 digits"
-        print(f"Training a network {how}, then scoring and attacking it on {len(held_out[0])}...", file=sys.stderr)
+        print(f"Training a network {how}, then measuring it on {len(held_out[0])}...", file=sys.stderr)
         model = train_network(*training, eps=eps)
         for command, options in (
             ("attack", {"eps": _EPS, "attack": "apgd-t", "steps": 20}),
-            ("score", {"batches": 20, "samples": 32}),
+            ("audit", {"batches": 20, "samples": 32, "steps": 30, "queries": 10}),
+            ("certify", {}),
         ):
             folders.append(arguments.out / f"{command}-{eps}")
             names.append(name)
@@ -36,4 +37,5 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(to_json({"report": str(page), "sections": found.sections}, 2))
     else:
-        print(f"\n{found.text.partition('Rank correlations')[0]}Open {page} for the charts.")
+        print(f"\n{found.text.partition('Rank correlations')[0]}")
+        print(f"{found.text[found.text.rindex(found.sections[-1]['title']) :]}\nOpen {page} for the charts.")

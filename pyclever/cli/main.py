@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 import pyclever
-from pyclever.cli import attack, audit, bench, common, demo, info, report, score, shield
+from pyclever.cli import attack, audit, bench, certify, common, demo, info, report, score, shield
 from pyclever.cli.common import GateError
 from pyclever.cli.streams import Stream
 from pyclever.errors import CleverWarning, explained, printable
@@ -26,7 +26,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="pyclever", description="Measure how robust a PyTorch classifier is.")
     parser.add_argument("--version", action="version", version=f"pyclever {pyclever.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    own = {one.__name__.rpartition(".")[2]: one for one in (demo, score, audit, attack, shield, bench, report, info)}
+    modules = (demo, score, audit, certify, attack, shield, bench, report, info)
+    own = {one.__name__.rpartition(".")[2]: one for one in modules}
     for name in {**own, **KINDS.homes}:
         # A kind of run that has no flags of its own gets those that all kinds share.
         command: Any = own.get(name, common)

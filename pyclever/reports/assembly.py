@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pyclever.reports.attacks import BLIND, attack_entry, attack_section, is_adaptive
+from pyclever.reports.bands import band_sections, bands_of
 from pyclever.reports.blocks import Section
+from pyclever.reports.certificates import certificate_section, certificates_compared
 from pyclever.reports.comparing import differences, unequal_budgets
 from pyclever.reports.generic import statistics_section
 from pyclever.reports.ranking import ranking_section
@@ -19,6 +21,7 @@ from pyclever.runs.files import naming_a_full_disk, replacing
 _SECTIONS = {
     **dict.fromkeys(("score", "audit"), score_section),
     **dict.fromkeys(("attack", "shield"), attack_section),
+    "certify": certificate_section,
     "statistics": statistics_section,
 }
 
@@ -65,7 +68,9 @@ def run_sections(records: Sequence[Record], force: bool) -> list[Section]:
         sections.append(ranking_section(title, entries, shared_settings(attacks), alarms))
     if sum(bool(one.scored) for one in scores) > 1:
         sections.append(scores_compared(scores, doubts + unequal_budgets(scores)))
-    return sections + [_SECTIONS[one.section](one, _alarms(one)) for one in records]
+    sections += certificates_compared(records, doubts)
+    sections += [_SECTIONS[one.section](one, _alarms(one)) for one in records]
+    return sections + band_sections("From proved to unbroken", bands_of(records))
 
 
 def _alarms(record: Record) -> list[str]:

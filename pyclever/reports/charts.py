@@ -44,14 +44,30 @@ def histogram(groups: Mapping[str, tuple[Sequence[float], str]]) -> Figure:
     return figure(traces, "CLEVER score", "inputs", barmode="stack", showlegend=True, xaxis=ticks)
 
 
-def survival(scores: Mapping[str, Sequence[float]]) -> Figure:
+def survival(scores: Mapping[str, Sequence[float]], x: str = "CLEVER score", y: str = "inputs with a higher score") -> Figure:
     traces = []
     for name, values in scores.items():
         ordered = np.sort(values)
         kept = np.unique(np.linspace(0, len(ordered) - 1, 400).round().astype(int))
         line = {"x": [0, *ordered[kept].tolist()], "y": [1, *(1 - (kept + 1) / len(ordered)).tolist()]}
         traces.append({**line, "name": literal(name), "mode": "lines", "line": {"shape": "hv"}})
-    return figure(traces, "CLEVER score", "inputs with a higher score", yaxis={"tickformat": ".0%"}, showlegend=True)
+    return figure(traces, x, y, yaxis={"tickformat": ".0%"}, showlegend=True)
+
+
+def band(eps: Sequence[float], shares: Mapping[str, Sequence[float]], unit: str) -> Figure:
+    """From the shares "proved" and, if they are known, "unbroken" and "CLEVER"."""
+    styles: dict[str, Figure] = {
+        "proved": {"line": {"color": GREEN}},
+        "unbroken": {"line": {"color": RED}, "fill": "tonexty", "fillcolor": f"{GREY}40"},
+        "CLEVER": {"line": {"color": BLUE, "dash": "dash"}},
+    }
+    traces = [
+        {"x": list(eps), "y": list(shares[name]), "name": name, "mode": "lines", **style}
+        for name, style in styles.items()
+        if name in shares
+    ]
+    yaxis = {"tickformat": ".0%", "range": [0, 1.02]}
+    return figure(traces, f"eps, {unit}", "accuracy", yaxis=yaxis, hovermode="x unified")
 
 
 def against_distance(rows: Sequence[Row]) -> Figure:

@@ -41,7 +41,7 @@ def _between(a: Record, b: Record) -> Iterator[tuple[str, str]]:
             yield kind, f"{worded(name, first[name])} against {worded(name, second[name])}"
     if first.get("target") == second.get("target") == "random" and first["seed"] != second["seed"]:
         yield "the target", f"drawn with seed {first['seed']} against seed {second['seed']}"
-    if "eps" in first and "eps" in second and first["eps"][-1] != second["eps"][-1]:
+    if a.family == b.family and first.get("eps") and second.get("eps") and first["eps"][-1] != second["eps"][-1]:
         yield "the largest eps", " against ".join(worded("eps", one["eps"][-1]) for one in (first, second))
     ids = [{row["id"] for row in (*one.rows, *one.errors)} for one in (a, b)]
     # An unfinished run may yet get the inputs that it lacks.

@@ -38,7 +38,8 @@ def run(
     Under torchrun, or in a process group, every rank must make the call, and the ranks share the inputs.
 
     Args:
-        command: "score", "audit", "attack" or "shield", which call clever(), audit() and evaluate().
+        command: "score", "audit", "certify", "attack" or "shield", which call clever(), audit(), certify() and
+            evaluate().
         model: As for those. "shield" takes a MultiShield.
         data: A Dataset whose items are inputs or (input, label), a pair of arrays (x, y), or a path as for --data.
         out: The folder.

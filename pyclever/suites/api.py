@@ -13,7 +13,7 @@ from pyclever.runs.kinds.attack import AttackTask
 from pyclever.runs.ranks import device_of, share_of
 from pyclever.suites.figures import cell_row, standings
 from pyclever.suites.file import read_suite
-from pyclever.suites.folder import CLEVER, FAILED, REPORT, SUMMARY, UNFINISHED, StoredSuite
+from pyclever.suites.folder import FAILED, REPORT, SUMMARY, UNATTACKED, UNFINISHED, StoredSuite
 from pyclever.suites.report import suite_sections
 from pyclever.suites.running import run_suite
 
@@ -27,7 +27,7 @@ class Bench:
         cells: The rows of results.csv: a dict for each model, defence, attack and mode.
         summary: The rows of summary.csv: for each threat model, the worst case and the mean over attacks, and CLEVER.
         complete: Whether every cell is done or has failed. It is False while other shards have work to do.
-        failed: How many cells failed, with those of CLEVER.
+        failed: How many cells failed, with those of CLEVER and of certify().
         report: What report.html says. None in a rank other than the first.
     """
 
@@ -76,8 +76,8 @@ def bench(
         run_suite(checked, path, plan, share)
         with Folder(path).turn():
             stored, page = StoredSuite.read(path), None
-            cells = [cell_row(one) for one in stored.cells if one.names["mode"] != CLEVER]
-            summary = [one.row() for one in standings(stored)]
+            cells = [cell_row(one) for one in stored.cells if one.names["mode"] not in UNATTACKED]
+            summary = [one.row(proofs=checked.certify is not None) for one in standings(stored)]
             if share.leads:
                 for name, rows in ((RESULTS, cells), (SUMMARY, summary)):
                     write_csv(path / name, list(rows[0]), rows)

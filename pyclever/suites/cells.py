@@ -10,8 +10,9 @@ from pyclever.attacks.registry import ATTACKS
 from pyclever.evaluation.api import evaluate
 from pyclever.suites.entries import SHIELD, AttackEntry, DefenceEntry, ModelEntry
 from pyclever.suites.file import NO_DEFENCE, Suite
-from pyclever.suites.folder import ADAPTIVE, BLIND, CLEVER, THREAT, UNDEFENDED
+from pyclever.suites.folder import ADAPTIVE, BLIND, CERTIFY, CLEVER, THREAT, UNDEFENDED
 from pyclever.suites.naming import folder_name, without_new_defaults
+from pyclever.suites.proofs import certify_options
 from pyclever.threat.flows import FLOW
 
 
@@ -19,7 +20,7 @@ from pyclever.threat.flows import FLOW
 class Cell:
     mode: str
     defence: DefenceEntry | None
-    attack: AttackEntry | None  # None for CLEVER.
+    attack: AttackEntry | None  # None for CLEVER and certify().
     names: dict[str, Any]  # Its entry in suite.json.
 
     @property
@@ -42,6 +43,20 @@ def cells_of(suite: Suite, model: ModelEntry) -> Iterator[Cell]:
             shared = without_new_defaults(suite.written)
             names["folder"] = folder_name(names, [shared, model.written, without_new_defaults(suite.clever or {})])
             yield Cell(CLEVER, None, None, {**names, "eps": None, "target": None})
+    yield from _certify_cells(suite, model)
+
+
+def _certify_cells(suite: Suite, model: ModelEntry) -> Iterator[Cell]:
+    """The bare model in each Lp norm of the attacks, and in L2 also behind each smoothing."""
+    if suite.certify is None:
+        return
+    smoothings = [one for one in suite.defences if one.defence == "smoothing"]
+    for norm in dict.fromkeys(one.arguments["norm"] for one in suite.attacks if one.arguments["norm"] not in (0, FLOW)):
+        for defence in [None, *(smoothings if norm == 2 else ())]:
+            name, options = defence.name if defence else NO_DEFENCE, certify_options(suite.certify, smoothed=bool(defence))
+            names = {"model": model.name, "defence": name, "attack": "proof", "mode": CERTIFY, "norm": norm}
+            written = [without_new_defaults(suite.written), model.written, defence and defence.written, options]
+            yield Cell(CERTIFY, defence, None, {**names, "folder": folder_name(names, written), "eps": None, "target": None})
 
 
 def _attack_cell(suite: Suite, model: ModelEntry, defence: DefenceEntry | None, mode: str, attack: AttackEntry) -> Cell:

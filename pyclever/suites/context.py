@@ -19,7 +19,8 @@ from pyclever.runs.prefetch import read, stamp_of
 from pyclever.suites.cells import Cell
 from pyclever.suites.entries import SHIELD, AttackEntry, DefenceEntry, ModelEntry
 from pyclever.suites.file import Suite
-from pyclever.suites.folder import BLIND
+from pyclever.suites.folder import BLIND, CERTIFY
+from pyclever.suites.proofs import certify_options
 
 _KEPT_ELEMENTS = 2**28  # Of decoded inputs, which every cell reads again.
 _FITTING_INPUTS = 256
@@ -38,6 +39,10 @@ class ModelContext:
     def task(self, cell: Cell) -> Task:
         suite, output = self._suite, self._pair.loaded.output
         common = {**suite.common, "output": output.key, "output_kind": output.kind}
+        defence = None if cell.defence is None else self._defence(cell.defence)
+        if cell.mode == CERTIFY:
+            options = {**common, **certify_options(suite.certify or {}, smoothed=bool(defence)), "norm": cell.names["norm"]}
+            return build_task("certify", self._pair.model, self.inputs, options, defence)
         if cell.attack is None:
             options = {**common, **(suite.clever or {}), "norm": cell.names["norm"]}
             return build_task("score", self._pair.model, self.inputs, options)
@@ -48,7 +53,6 @@ class ModelContext:
             "adaptive": cell.mode != BLIND,
             "attack": self._attack(cell.attack),
         }
-        defence = None if cell.defence is None else self._defence(cell.defence)
         metrics = METRICS if suite.metrics is None else suite.metrics
         return build_task("attack", self._pair.model, self.inputs, options, defence, metrics=metrics)
 

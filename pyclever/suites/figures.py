@@ -14,15 +14,18 @@ from pyclever.runs.kinds.distortion import METRICS, mean_of
 from pyclever.suites.folder import (
     ADAPTIVE,
     BLIND,
+    CERTIFY,
     CLEVER,
     FAILED,
     OK,
     THREAT,
+    UNATTACKED,
     UNDEFENDED,
     UNFINISHED,
     StoredCell,
     StoredSuite,
 )
+from pyclever.suites.proofs import certified_accuracy
 
 _SHARES = (*SHARES, "rejection_ratio", "target_hit_rate")
 
@@ -68,6 +71,11 @@ class Standing:
     inputs: frozenset[str]
     errors: int
     scored: StoredCell | None
+    proofs: StoredCell | None
+
+    @property
+    def certified(self) -> Estimate | None:
+        return certified_accuracy(self.proofs, self.names["eps"])
 
     @property
     def clever(self) -> Estimate | None:
@@ -75,8 +83,10 @@ class Standing:
             return None
         return median_of([row["score"] for row in self.scored.rows if row["correct"] and not math.isnan(row["score"])])
 
-    def row(self) -> Row:
-        """A line of summary.csv."""
+    def row(self, *, proofs: bool) -> Row:
+        """A line of summary.csv, for a suite with or without proofs."""
+        names = ("certified_accuracy", "certified_accuracy_low", "certified_accuracy_high")
+        certified: Row = dict(zip(names, self.certified or (None,) * 3, strict=False))
         clever = dict(zip(("clever", "clever_low", "clever_high"), self.clever or (None,) * 3, strict=False))
         return {
             **self.names,
@@ -88,15 +98,21 @@ class Standing:
             **self.means,
             **clever,
             "clever_status": self.scored and self.scored.status,
+            **({**certified, "certify_status": self.proofs and self.proofs.status} if proofs else {}),
         }
 
 
 def standings(suite: StoredSuite) -> list[Standing]:
     groups: dict[tuple, list[StoredCell]] = {}
     keys = ("model", "defence", "mode", *THREAT)
-    for cell in (one for one in suite.cells if one.names["mode"] != CLEVER):
+    for cell in (one for one in suite.cells if one.names["mode"] not in UNATTACKED):
         groups.setdefault(tuple(cell.names[key] for key in keys), []).append(cell)
     scores = {(one.names["model"], one.names["norm"]): one for one in suite.cells if one.names["mode"] == CLEVER}
+    proofs = {
+        tuple(one.names[key] for key in ("model", "defence", "norm")): one
+        for one in suite.cells
+        if one.names["mode"] == CERTIFY
+    }
     found = []
     for (model, defence, mode, *threat), own in groups.items():
         # An attacker who knows the defence may also ignore it.
@@ -116,7 +132,8 @@ def standings(suite: StoredSuite) -> list[Standing]:
         attacks = [one.names["attack"] for one in own]
         inputs = frozenset(row["id"] for row in rows)
         errors = len({row["id"] for one in cells for row in one.errors} - inputs)
-        found.append(Standing(names, status, attacks, worst, withstood(rows, outcomes), means, inputs, errors, scored))
+        proved, held = proofs.get((model, defence, threat[0])), withstood(rows, outcomes)
+        found.append(Standing(names, status, attacks, worst, held, means, inputs, errors, scored, proved))
     return found
 
 

@@ -16,12 +16,13 @@ from pyclever.runs.kinds.distortion import METRICS
 from pyclever.suites import entries
 from pyclever.suites.entries import AttackEntry, DefenceEntry, ModelEntry
 from pyclever.suites.folder import THREAT
+from pyclever.suites.proofs import checked_certify
 from pyclever.suites.tables import TomlTable
 from pyclever.suites.toml import read_toml
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.flows import FLOW
 
-_TABLES = ("data", "defaults", "clever", "models", "attacks", "defences")
+_TABLES = ("data", "defaults", "clever", "certify", "models", "attacks", "defences")
 _SUBSET = ("limit", "sample")
 NO_DEFENCE = "none"
 
@@ -35,7 +36,8 @@ class Suite:
     attacks: Sequence[AttackEntry]
     defences: Sequence[DefenceEntry]
     clever: Mapping[str, Any] | None
-    common: Mapping[str, Any]  # Arguments of both evaluate() and clever().
+    certify: Mapping[str, Any] | None
+    common: Mapping[str, Any]  # Arguments of evaluate(), clever() and certify() alike.
     eight_bit: bool
     keep_adversarial: bool
     metrics: Sequence[str] | None  # None for all.
@@ -84,6 +86,7 @@ def read_suite(path: Path) -> Suite:
             attacks,
             defences,
             _clever(top, attacks),
+            checked_certify(top),
             common,
             eight_bit,
             keep,

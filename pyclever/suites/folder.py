@@ -13,6 +13,8 @@ from pyclever.suites.schema import MANIFEST_SHAPE, NOTE_SHAPE
 
 SUITE_MANIFEST, CELLS, SUMMARY, REPORT = "suite.json", "cells", "summary.csv", "report.html"
 UNDEFENDED, BLIND, ADAPTIVE, CLEVER = "undefended", "blind", "adaptive", "clever"  # A cell's mode.
+CERTIFY = "certify"
+UNATTACKED = (CLEVER, CERTIFY)  # The modes of cells without an attack.
 THREAT = ("norm", "eps", "target")  # What cells must share to be compared.
 OK, FAILED, UNFINISHED = "ok", "failed", "unfinished"
 

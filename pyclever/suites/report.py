@@ -7,6 +7,7 @@ from dataclasses import replace
 from pyclever.evaluation.figures import SHARES
 from pyclever.reports import charts
 from pyclever.reports.attacks import broken_pictures
+from pyclever.reports.bands import Band, band_sections
 from pyclever.reports.blocks import (
     Block,
     Chart,
@@ -24,9 +25,11 @@ from pyclever.reports.records import worded
 from pyclever.runs.files import Row
 from pyclever.runs.kinds.distortion import METRICS
 from pyclever.suites.figures import Standing, cell_row, standings
+from pyclever.suites.file import NO_DEFENCE
 from pyclever.suites.folder import (
     ADAPTIVE,
     BLIND,
+    CERTIFY,
     CLEVER,
     FAILED,
     OK,
@@ -65,7 +68,19 @@ def suite_sections(stored: StoredSuite, title: str | None) -> list[Section]:
         sections.append(
             Section(f"Defences and attacks at {name}" if len(bare) < len(found) else f"Attacks at {name}", blocks)
         )
+    for norm in dict.fromkeys(one.names["norm"] for one in stored.cells if one.names["mode"] == CERTIFY):
+        stated = {"norm": worded("norm", norm), **settings}
+        sections += band_sections(f"From proved to unbroken in {stated['norm']}", list(_bands(stored, norm, stated)))
     return sections
+
+
+def _bands(stored: StoredSuite, norm: object, settings: Settings) -> Iterator[Band]:
+    """Of each model without a defence, from its finished cells without a target."""
+    wanted = {"norm": norm, "defence": NO_DEFENCE, "target": None}
+    cells = [one for one in stored.cells if one.status == OK and wanted.items() <= one.names.items()]
+    for name in (one.names["model"] for one in cells if one.names["mode"] == CERTIFY):
+        sources = [(one.manifest, one.rows) for one in cells if one.names["model"] == name and one.manifest]
+        yield Band.of(name, sources, settings)
 
 
 def _overview(stored: StoredSuite, title: str) -> Section:
@@ -119,11 +134,18 @@ def _defence_settings(cells: Sequence[StoredCell]) -> dict[str, str]:
 def _entry(one: Standing, inputs: frozenset[str]) -> Entry:
     means = (share_cell(math.nan if value is None else value, digits=1) for value in one.means.values())
     name, more = one.names["model"], dict(zip(("mean ASR", "mean robust"), means, strict=True))
+    more |= {} if one.proofs is None else {"certified": _certified(one)}
     entry = Entry(name, math.nan, math.nan, math.nan) if one.worst is None else Entry.of(name, one.worst)
     clever, state = one.clever.value if one.clever else math.nan, "" if one.status == OK else one.status
     if not state and (lacking := len(inputs - one.inputs)):
         state = f"errors on {lacking} inputs that other models have"
     return replace(entry, clever=clever, state=state, withstood=one.withstood, more=more)
+
+
+def _certified(one: Standing) -> TableCell:
+    if one.certified is None:
+        return TableCell(one.proofs.status if one.proofs else "n/a", math.nan, alarm=bool(one.proofs))
+    return share_cell(one.certified.value, (one.certified.low, one.certified.high))
 
 
 def _defences(found: Sequence[Standing], settings: Settings) -> Iterator[Block]:
@@ -146,6 +168,9 @@ def _defences(found: Sequence[Standing], settings: Settings) -> Iterator[Block]:
     )
     rows = [[*map(TableCell, key), *row] for key, row in zip(pairs, zip(*cells.values(), strict=True), strict=True)]
     header = ["model", "defence", "clean accuracy", "robust, blind", "robust, adaptive"]
+    if any(one.proofs for one in found):
+        header.append("certified")
+        rows = [[*row, _certified(both[ADAPTIVE])] for row, both in zip(rows, pairs.values(), strict=True)]
     yield Table(
         "Defences", header, rows, "With 95% intervals. The adaptive worst case includes the blind attacks.", settings
     )

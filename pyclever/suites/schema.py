@@ -9,7 +9,7 @@ from pyclever.runs.schema import BOUNDS, FINITE, NORM, TARGET, TEXT, filled, one
 
 def _has_every_mode(cells: list[dict[str, Any]]) -> bool:
     """Under each threat model, a model runs without a defence, and behind each defence blindly and adaptively."""
-    attacked = [cell for cell in cells if cell["mode"] != "clever"]
+    attacked = [cell for cell in cells if cell["mode"] not in ("clever", "certify")]
     found = {tuple(cell[key] for key in ("defence", "mode", "model", "norm", "eps", "target")) for cell in attacked}
     needed = {("none", "undefended", *one[2:]) for one in found}
     needed |= {(one[0], mode, *one[2:]) for one in found if one[1] != "undefended" for mode in ("blind", "adaptive")}
@@ -22,11 +22,11 @@ _CELL = {
     "folder": lambda value: isinstance(value, str) and bool(re.fullmatch(r"[\w-]+", value)),
 }
 _ATTACK_CELL = {**_CELL, "eps": FINITE, "baseline": bool, "own": bool, "effort": str}
-_CLEVER_CELL = {**_CELL, "mode": one_of("clever"), "eps": NoneType}
+_UNATTACKED_CELL = {**_CELL, "mode": one_of("clever", "certify"), "eps": NoneType}
 MANIFEST_SHAPE = {
     "title": str,
     "settings": {"bounds": BOUNDS},
     "ids": [str],
-    "cells": lambda cells: filled([(_ATTACK_CELL, _CLEVER_CELL)])(cells) and _has_every_mode(cells),
+    "cells": lambda cells: filled([(_ATTACK_CELL, _UNATTACKED_CELL)])(cells) and _has_every_mode(cells),
 }
 NOTE_SHAPE = {"failure": TEXT, "warnings": [str]}

@@ -20,7 +20,7 @@ from pyclever.threat.flows import parse_threat
 
 # These change a result by rounding at most, so a run may resume with others.
 _FREE = ("chunk", "backend", "engine", "progress", "keep_adversarial")
-SectionName = Literal["score", "audit", "attack", "shield", "statistics"]
+SectionName = Literal["score", "audit", "certify", "attack", "shield", "statistics"]
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def _plain(name: str, value: Any) -> Any:
     several = isinstance(value, list | tuple)
     if name == "norm":
         return parse_threat(value)
-    if name == "eps":
+    if name == "eps" and value is not None:
         return sorted({non_negative("eps", one) for one in (value if several else [value])})
     if name == "attack":
         return [name_of(one) for one in (value if several else [value])]

@@ -11,6 +11,7 @@ KINDS: "Registry[type[Task]]" = Registry(
     {
         "score": "pyclever.runs.kinds.score:ScoreTask",
         "audit": "pyclever.runs.kinds.audit:AuditTask",
+        "certify": "pyclever.runs.kinds.certify:CertifyTask",
         "attack": "pyclever.runs.kinds.attack:AttackTask",
         "shield": "pyclever.runs.kinds.shield:ShieldTask",
     }
