@@ -64,10 +64,16 @@ class ProofNetwork:
     def influences(self) -> dict[ProofStep, Tensor]:
         """For each element of a step, the sum over its paths to the logits of their weights' magnitudes."""
         with torch.enable_grad():
-            moves = {self.steps[0]: torch.zeros(1, *self.steps[0].shape, dtype=self.dtype, device=self.device, requires_grad=True)}
+            moves = {
+                self.steps[0]: torch.zeros(
+                    1, *self.steps[0].shape, dtype=self.dtype, device=self.device, requires_grad=True
+                )
+            }
             for step in self.steps[1:]:
                 operands = [moves[source] for source in step.inputs]
-                moves[step] = step.function.spread(*operands) if isinstance(step.function, Linear) else operands[0].clone()
+                moves[step] = (
+                    step.function.spread(*operands) if isinstance(step.function, Linear) else operands[0].clone()
+                )
             return dict(zip(moves, torch.autograd.grad(moves[self.steps[-1]].sum(), list(moves.values())), strict=True))
 
     @cached_property

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from pyclever.certification.forms import Form
 from pyclever.certification.linear import Linear, Product, Reshaping, Scaling, Sliding
 from pyclever.certification.network import ProofNetwork, ProofStep
 from pyclever.certification.region import Region
-from pyclever.certification.relaxations import Lines, Nonlinear
+from pyclever.certification.relaxations import Lines, Nonlinear, Rectifier
 from pyclever.certification.slopes import optimised
 
 Known = dict[ProofStep, Interval]  # For the operands of the nonlinear steps.
@@ -67,9 +67,11 @@ class Propagation:
         for step in self.network.steps:
             if isinstance(step.function, Nonlinear):
                 source = step.inputs[0]
-                if not (self.network.depths[source] and self.method == "interval") and not _is_exact(source, region.norm):
-                    self._tighten(backward, source, step.function, seen=source in known)
-                backward.lines[step] = Lines(step.function, *backward.intervals[source])
+                if not (self.network.depths[source] and self.method == "interval") and not _is_exact(
+                    source, region.norm
+                ):
+                    self._tighten(backward, source, step.function, known)
+                backward.lines[step] = Lines(step.function, *backward.intervals[source], _likely(region, step))
                 sizes[source] = _size(backward.intervals[source])
             if step.function is None:
                 magnitude = 2 * _size(region.box()) + region.radii
@@ -83,7 +85,7 @@ class Propagation:
             backward.intervals[step], sizes[step] = (lower, upper), _size((lower, upper))
         return backward
 
-    def _tighten(self, backward: Backward, step: ProofStep, function: Nonlinear, *, seen: bool) -> None:
+    def _tighten(self, backward: Backward, step: ProofStep, function: Nonlinear, known: Known) -> None:
         """Narrow a nonlinear step's operand in place, one method after another, where it still bends."""
         depth = self.network.depths[step]
         lower, upper = (side.flatten(1).clone() for side in backward.intervals[step])
@@ -97,7 +99,11 @@ class Propagation:
 
         # With intervals alone, a stable neuron's width counts too.
         at = (lower < upper).nonzero().unbind(1) if self.method == "interval" else open_neurons()
-        if len(at[0]) and not (depth and seen and self.network.dtype != torch.float64):
+        if depth and step in known and self.network.dtype != torch.float64:
+            # A search's later trials: most neurons that bent at a larger radius still do, and need both passes below.
+            first = known[step][0].flatten(1)[at].isinf()
+            at = at[0][first], at[1][first]
+        if len(at[0]):
             both = rows(at, 1.0, lambda start, form: torch.stack(backward.parallel(start, form), 1))
             lower[at], upper[at] = lower[at].fmax(both[:, 0]), upper[at].fmin(both[:, 1])
         bound = self._adaptive(backward, _NEURON_STEPS)
@@ -111,7 +117,9 @@ class Propagation:
         """How far each neuron may bend and be left as it is. Weight decay leaves many that decide nothing."""
         (lower, upper), influence = backward.intervals[step], self.network.influences[step]
         usual = ((upper - lower) * influence).flatten(1).mean(1, keepdim=True)
-        return (_SLIGHT * usual / influence.flatten()).nan_to_num_(0.0).fmax(_ROUNDINGS * backward.errors[step][:, None])
+        return (
+            (_SLIGHT * usual / influence.flatten()).nan_to_num_(0.0).fmax(_ROUNDINGS * backward.errors[step][:, None])
+        )
 
     def _neurons(self, backward: Backward, step: ProofStep, at: Neurons, signs: Tensor, bound: _Bound) -> Tensor:
         def form(rows: slice) -> Form:
@@ -178,9 +186,23 @@ def _interval(backward: Backward, step: ProofStep) -> Interval:
     return lower - error, upper + error
 
 
+def _likely(region: Region, step: ProofStep) -> Tensor | None:
+    """In L2 and L1, a first convolution's windows share one budget, so most of its neurons stay near their centre."""
+    chain = _chain(step.inputs[0]) if region.norm < math.inf and isinstance(step.function, Rectifier) else None
+    if chain is None or not any(isinstance(one.function, Sliding) for one in chain):
+        return None
+    return reduce(lambda x, one: one(x), chain, region.centers)
+
+
+def _chain(step: ProofStep) -> list[ProofStep] | None:
+    """The steps from the input to this one, if they are plain layers in a row."""
+    found: list[ProofStep] = []
+    while isinstance(step.function, Scaling | Reshaping | Product | Sliding):
+        found, step = [step, *found], step.inputs[0]
+    return found if step.function is None else None
+
+
 def _is_exact(step: ProofStep, norm: float) -> bool:
     """Whether its interval is already its range, as after one layer on a box."""
-    layers = 0
-    while isinstance(step.function, Scaling | Reshaping | Product | Sliding):
-        layers, step = layers + isinstance(step.function, Product | Sliding), step.inputs[0]
-    return step.function is None and layers <= (norm == math.inf)
+    chain = _chain(step)
+    return chain is not None and sum(isinstance(one.function, Product | Sliding) for one in chain) <= (norm == math.inf)

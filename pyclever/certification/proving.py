@@ -199,7 +199,9 @@ class _Prover:
         )
         return self._run(exact, claims, {i: one.confirming(rough[i]) for i, one in searches.items()})
 
-    def _run(self, propagation: Propagation, claims: _Claims, searches: dict[int, Bracket], rounds: float = math.inf) -> dict[int, Bracket]:
+    def _run(
+        self, propagation: Propagation, claims: _Claims, searches: dict[int, Bracket], rounds: float = math.inf
+    ) -> dict[int, Bracket]:
         """All later trials lie below one that has failed, so its bounds hold for them, and the rivals it ruled out."""
         rivals, known = claims.rivals.clone(), Known()
         while rounds and (inputs := [i for i, one in searches.items() if not one.done]):

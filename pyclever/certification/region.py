@@ -10,7 +10,6 @@ from torch import Tensor
 from pyclever.certification.forms import Form, channels_last, dot
 
 
-
 @dataclass(frozen=True)
 class Region:
     """Balls cut to the bounds. Each holds its centre, even if that lies a rounding error outside them."""

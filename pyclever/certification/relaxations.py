@@ -12,7 +12,6 @@ from torch import Tensor
 from pyclever.certification.forms import channels_last
 
 
-
 class Nonlinear:
     """An increasing function of one element, whose slope is at most 1."""
 
@@ -96,6 +95,7 @@ class Lines:
     function: Nonlinear
     lower: Tensor  # Of its operand.
     upper: Tensor
+    likely: Tensor | None = None  # Where a ReLU's line below should touch it, if not in the interval's middle.
 
     @cached_property
     def parallel(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -109,6 +109,8 @@ class Lines:
     def adaptive(self) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
         """The slopes below and above, and the intercepts. A ReLU's line below has none."""
         below, above = self.function.slopes(*self._ends)
+        if self.likely is not None:
+            below = channels_last(torch.where(self.lower < 0, self.likely.minimum(self.upper) > 0, True)).to(above)
         least = None if isinstance(self.function, Rectifier) else self.function.extremes(*self._ends, below)[0]
         return below, above, least, self.function.extremes(*self._ends, above)[1]
 

@@ -24,7 +24,7 @@ class Sampling(Propagation):
         self._centers = self.network.values(region.centers)
         return super()._bounded(region, {})
 
-    def _tighten(self, backward: Backward, step: ProofStep, function: Nonlinear, *, seen: bool) -> None:
+    def _tighten(self, backward: Backward, step: ProofStep, function: Nonlinear, known: Known) -> None:
         lower, upper = (side.flatten(1) for side in backward.intervals[step])
         bends = function.bends(lower, upper, self._negligible(backward, step))
         rank = bends.cumsum(1) * _NEURONS // bends.sum(1, keepdim=True).clamp(min=1)
@@ -32,9 +32,14 @@ class Sampling(Propagation):
         if not len(owners):
             return
         signs = torch.cat([ones := lower.new_ones(len(owners)), -ones])
-        least, negated = self._neurons(backward, step, (owners.repeat(2), neurons.repeat(2)), signs, backward.adaptive).chunk(2)
+        least, negated = self._neurons(
+            backward, step, (owners.repeat(2), neurons.repeat(2)), signs, backward.adaptive
+        ).chunk(2)
         widths = (-negated - least, (upper - lower)[at])
         new, old = (lower.new_zeros(len(lower)).index_add_(0, owners, one) for one in widths)
         share = (new / old).nan_to_num(1.0).clamp(0, 1).view(-1, *[1] * len(step.shape))
         center = self._centers[step]
-        backward.intervals[step] = center.lerp(backward.intervals[step][0], share), center.lerp(backward.intervals[step][1], share)
+        backward.intervals[step] = (
+            center.lerp(backward.intervals[step][0], share),
+            center.lerp(backward.intervals[step][1], share),
+        )

@@ -37,14 +37,15 @@ class Bracket:
         return Bracket(trial, self.exponent, self.least, self.most, self.proved, done=done)
 
     def starting_from(self, guess: "Bracket") -> "Bracket":
-        """A little above where a search with guessed bounds was heading. A first trial that fails makes the rest cheap."""
+        """Just above where a search with guessed bounds was heading: a first trial that fails makes the rest cheap."""
         return self if self.done else replace(self, trial=guess.trial * _ABOVE, exponent=guess.exponent)
 
     def confirming(self, rough: "Bracket") -> "Bracket":
         """This search, starting where a copy of it with cheaper bounds has ended."""
         if self.done or rough.proved <= self.proved:
             return replace(self, done=self.done or self.proved > 0)
-        return replace(self, trial=rough.proved, exponent=rough.exponent, expected=rough.share * (1 - _AIM))
+        expected = min(rough.share * (1 - _AIM), (1 - 3 * _AIM) ** min(rough.exponent, 6))
+        return replace(self, trial=rough.proved, exponent=rough.exponent, expected=expected)
 
     def copy(self) -> "Bracket":
         return replace(self, _points=[*self._points], _widths=[*self._widths])

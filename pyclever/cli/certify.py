@@ -13,7 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the proof").add_argument
     add("--norm", help="1, 2 or inf (default: inf, and 2 with --sigma)")
     add("--eps", type=common.number, help="the one radius to prove, such as 8/255 (default: find the largest)")
-    add("--target", type=common.index_or_name, help="a class index, top2, least_likely or random (default: all classes)")
+    add(
+        "--target", type=common.index_or_name, help="a class index, top2, least_likely or random (default: all classes)"
+    )
     add("--method", help="interval, crown or alpha-crown (default: crown, and smoothing with --sigma)")
     add = parser.add_argument_group("randomised smoothing, for any model").add_argument
     add("--sigma", type=common.number, help="certify the classifier smoothed with Gaussian noise of this size")

@@ -17,7 +17,7 @@ Source = tuple[Mapping[str, Any], Sequence[Row]]  # A run's manifest and its row
 _POINTS = 200
 _MEANING = (
     "The true accuracy under attack lies between the share that is proved and the share that no attack has broken. "
-    "CLEVER's curve is an estimate, and where it leaves that band it is wrong."
+    "CLEVER's curve is an estimate: below that band it is too cautious, and above it is contradicted."
 )
 
 
@@ -73,7 +73,9 @@ class Band:
         """Of the chart."""
         if math.isfinite(self.reach):
             return self.reach or 1.0
-        known = [one[self.right & np.isfinite(one)] for one in (self.proved, self.score, self.example) if one is not None]
+        known = [
+            one[self.right & np.isfinite(one)] for one in (self.proved, self.score, self.example) if one is not None
+        ]
         return 1.1 * max((np.quantile(one, 0.98) for one in known if len(one)), default=0.0) or 1.0
 
 
@@ -88,7 +90,9 @@ def bands_of(records: Sequence[Record]) -> list[Band]:
     while first := next((one for one in left if holds_proofs(one.manifest)), None):
         group = [first, *(one for one in left if one is not first and _measures_the_same(first, one))]
         left = [one for one in left if not any(one is member for member in group)]
-        settings = {key: text for key, text in first.settings().items() if key in ("model", "norm", "bounds", "defence")}
+        settings = {
+            key: text for key, text in first.settings().items() if key in ("model", "norm", "bounds", "defence")
+        }
         settings["runs"] = ", ".join(f"{one.run.command} ({one.run.folder.name})" for one in group)
         bands.append(Band.of(first.name, [(one.manifest, one.rows) for one in group], settings))
     return bands
@@ -100,7 +104,8 @@ def band_sections(title: str, bands: Sequence[Band]) -> list[Section]:
     if not bands:
         return []
     blocks: list[Block] = []
-    alarms, found, end = [], [], max(one.end for one in bands)
+    found: list[dict[str, Any]] = []
+    alarms, end = [], max(one.end for one in bands)
     for band in bands:
         if band.example is not None and (wrong := np.flatnonzero(band.right & (band.example < band.proved))).size:
             alarms.append(

@@ -24,12 +24,19 @@ def certificate_section(record: Record, alarms: Sequence[str]) -> Section:
     words, figures = [], {}
     blocks: list[Block] = []
     if given["eps"] is not None and record.rows:
-        hits, total = sum(row.get("certified", False) and row["correct"] is not False for row in record.rows), len(record.rows)
+        hits, total = (
+            sum(row.get("certified", False) and row["correct"] is not False for row in record.rows),
+            len(record.rows),
+        )
         share, figures["certified"] = with_interval(hits / total, interval(hits, total)), hits / total
-        words.append(f"At eps {worded('eps', given['eps'][0])}, {share} of the inputs are proved, and not misclassified.")
+        words.append(
+            f"At eps {worded('eps', given['eps'][0])}, {share} of the inputs are proved, and not misclassified."
+        )
     if has_radii(given) and (rows := by_radius(record.rows)):
         figures["median"] = median = median_of([row["radius"] for row in rows]).value
-        words.append(f"The median radius is {rounded_down(median)}, over {len(rows):,} inputs that are not misclassified.")
+        words.append(
+            f"The median radius is {rounded_down(median)}, over {len(rows):,} inputs that are not misclassified."
+        )
         blocks.append(Chart("Certified accuracy against eps", _curves([record]), _LOWER_BOUND, settings))
         shown, rows = pictures_of(record.run.folder, _WEAKEST), rows[:_WEAKEST]
         lines = {row["id"]: [rounded_down(row["radius"]), row["status"]] for row in rows}
@@ -37,7 +44,10 @@ def certificate_section(record: Record, alarms: Sequence[str]) -> Section:
             pictures = [Picture(shown[name], [", ".join(texts), f"id {name}"]) for name, texts in lines.items()]
             blocks.append(Gallery("The smallest radii", pictures, "Large pictures are scaled down.", settings))
         else:
-            table = [[TableCell(row["id"]), TableCell(lines[row["id"]][0], row["radius"]), TableCell(row["status"])] for row in rows]
+            table = [
+                [TableCell(row["id"]), TableCell(lines[row["id"]][0], row["radius"]), TableCell(row["status"])]
+                for row in rows
+            ]
             blocks.append(Table("The smallest radii", ["input", "radius", "status"], table, "", settings))
     return Section(title, blocks, [*words, claim(given)] if words else [], alarms, figures)
 

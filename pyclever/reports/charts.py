@@ -44,7 +44,9 @@ def histogram(groups: Mapping[str, tuple[Sequence[float], str]]) -> Figure:
     return figure(traces, "CLEVER score", "inputs", barmode="stack", showlegend=True, xaxis=ticks)
 
 
-def survival(scores: Mapping[str, Sequence[float]], x: str = "CLEVER score", y: str = "inputs with a higher score") -> Figure:
+def survival(
+    scores: Mapping[str, Sequence[float]], x: str = "CLEVER score", y: str = "inputs with a higher score"
+) -> Figure:
     traces = []
     for name, values in scores.items():
         ordered = np.sort(values)

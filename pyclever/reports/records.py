@@ -17,7 +17,20 @@ from pyclever.threat.flows import parse_threat
 from pyclever.threat.norms import norm_name
 
 _ALWAYS = ("norm", "eps", "radius", "target", "bounds", "input_shape", "seed")
-_IF_SET = ("defence", "method", "confidence", "certify", "attack", "steps", "queries", "restarts", "eight_bit", "batches", "samples", "transform")
+_IF_SET = (
+    "defence",
+    "method",
+    "confidence",
+    "certify",
+    "attack",
+    "steps",
+    "queries",
+    "restarts",
+    "eight_bit",
+    "batches",
+    "samples",
+    "transform",
+)
 _IF_UNUSUAL = {"adaptive": True, "order": 1, "anchor": True, "screen": True, "precision": "auto"}
 _FAMILIES = {"score": "scores", "audit": "scores", "attack": "attacks", "shield": "attacks"}
 _NONE = {"target": "untargeted", "bounds": "none"}
@@ -72,7 +85,9 @@ class Record:
 
     def settings(self) -> Settings:
         given = self.run.settings
-        names = [name for name in _ALWAYS if name in given and (name != "eps" or given[name])] + [name for name in _IF_SET if given.get(name)]
+        names = [name for name in _ALWAYS if name in given and (name != "eps" or given[name])] + [
+            name for name in _IF_SET if given.get(name)
+        ]
         names += [name for name, usual in _IF_UNUSUAL.items() if given.get(name, usual) != usual]
         if self.section == "statistics":  # Nothing says which of its settings matter.
             names = list(given)

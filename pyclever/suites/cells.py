@@ -53,10 +53,15 @@ def _certify_cells(suite: Suite, model: ModelEntry) -> Iterator[Cell]:
     smoothings = [one for one in suite.defences if one.defence == "smoothing"]
     for norm in dict.fromkeys(one.arguments["norm"] for one in suite.attacks if one.arguments["norm"] not in (0, FLOW)):
         for defence in [None, *(smoothings if norm == 2 else ())]:
-            name, options = defence.name if defence else NO_DEFENCE, certify_options(suite.certify, smoothed=bool(defence))
+            name, options = (
+                defence.name if defence else NO_DEFENCE,
+                certify_options(suite.certify, smoothed=bool(defence)),
+            )
             names = {"model": model.name, "defence": name, "attack": "proof", "mode": CERTIFY, "norm": norm}
             written = [without_new_defaults(suite.written), model.written, defence and defence.written, options]
-            yield Cell(CERTIFY, defence, None, {**names, "folder": folder_name(names, written), "eps": None, "target": None})
+            yield Cell(
+                CERTIFY, defence, None, {**names, "folder": folder_name(names, written), "eps": None, "target": None}
+            )
 
 
 def _attack_cell(suite: Suite, model: ModelEntry, defence: DefenceEntry | None, mode: str, attack: AttackEntry) -> Cell:

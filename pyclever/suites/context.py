@@ -41,7 +41,11 @@ class ModelContext:
         common = {**suite.common, "output": output.key, "output_kind": output.kind}
         defence = None if cell.defence is None else self._defence(cell.defence)
         if cell.mode == CERTIFY:
-            options = {**common, **certify_options(suite.certify or {}, smoothed=bool(defence)), "norm": cell.names["norm"]}
+            options = {
+                **common,
+                **certify_options(suite.certify or {}, smoothed=bool(defence)),
+                "norm": cell.names["norm"],
+            }
             return build_task("certify", self._pair.model, self.inputs, options, defence)
         if cell.attack is None:
             options = {**common, **(suite.clever or {}), "norm": cell.names["norm"]}

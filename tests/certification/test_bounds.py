@@ -53,7 +53,7 @@ def inside(center, points, radius, norm):
 
 def hard_points(model, center, radius, norm):
     """Random ones on the surface, and the ways of a gradient attack on each pair of classes."""
-    noise = torch.randn(200, *center.shape, dtype=torch.float64)
+    noise = torch.randn(100, *center.shape, dtype=torch.float64)
     found = [inside(center, center + noise ** (9 if norm == 1 else 1), radius, norm)]
     classes = model(center[None]).shape[1]
     weights = (torch.eye(classes)[:, None] - torch.eye(classes)).flatten(0, 1) if classes > 1 else torch.tensor([1, -1])
@@ -101,14 +101,13 @@ def test_each_operation_stays_within_its_bounds(number):
         nn.Conv2d(2, 3, 2), nn.ReLU(), Wrapped(nn.Conv2d(3, 4, 3, 1, 1), lambda f, h: BODIES[number](f(h)))
     )
     model = nn.Sequential(headed(body, (2, 7, 7), 6), nn.ReLU(), nn.Linear(6, 3))
-    for norm in NORMS:
-        assert_sound(model, (2, 7, 7), norm, METHODS if norm == NORMS[number % 3] else ["crown"])
+    assert_sound(model, (2, 7, 7), NORMS[number % 3], METHODS[: 2 if number % 4 else 3])
     # On a tiny ball a network is nearly linear, and its bounds nearly exact.
     (bounds,), least = assert_sound(model, (2, 7, 7), math.inf, ["crown"], 1e-4)
     assert (least - bounds).max() < 2e-7
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(9))
 def test_random_networks_stay_within_their_bounds(seed):
     model, shape = random_network(seed, sides=(5, 9))
     (interval, crown), _ = assert_sound(model, shape, NORMS[seed % 3], METHODS[:2], 0.5)

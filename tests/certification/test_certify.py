@@ -1,6 +1,7 @@
 """certify() by bound propagation: what it proves, and what it refuses."""
 
 import math
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -13,7 +14,9 @@ import pyclever
 from architectures import headed
 from pyclever import CleverWarning, Defended, certify
 from pyclever.certification.backward import Backward
+from pyclever.certification.propagation import Propagation
 from pyclever.certification.proving import METHODS
+from pyclever.certification.result import rounded_down
 from simulation import on_device, simulated_cuda
 from toys import NORMS, Wrapped, assert_close, bounded_distances, convnet, distances, linear
 
@@ -65,6 +68,38 @@ def test_the_radius_is_the_largest_eps_that_is_proved(norm, method):
         assert (below.certified.item(), above.certified.item()) == (True, False)
         assert (below.radius.item(), above.radius.item()) == (pytest.approx(0.99 * radius), 0)
         assert above.status == ("unproved",)
+
+
+def test_a_search_in_float32_proves_nothing_by_itself(monkeypatch):
+    model, x = mlp(8, 20, 20, 4), torch.rand(3, 8)
+    expected, original = certify(model, x).radius, Propagation.margins
+
+    def flattering(self, region, *rest):
+        return original(
+            self, region if region.radii.dtype == torch.float64 else replace(region, radii=region.radii / 3), *rest
+        )
+
+    monkeypatch.setattr(Propagation, "margins", flattering)
+    assert_close(certify(model, x).radius, expected, 0.011)
+
+
+def test_the_scale_of_a_neuron_changes_nothing():
+    model, x, scales = mlp(8, 20, 20, 4), torch.rand(3, 8), 2.0 ** torch.arange(-20, 0)
+    expected = certify(model, x).radius
+    model[2].weight.data *= scales[:, None]
+    model[2].bias.data *= scales
+    model[4].weight.data /= scales
+    assert_close(certify(model, x).radius, expected, 0.011)
+
+
+def test_a_printed_radius_is_rounded_down():
+    assert list(map(rounded_down, (0.49999, 0.7, 1.23456e-7, 0.0, math.nan))) == [
+        "0.4999",
+        "0.7",
+        "1.234e-07",
+        "0",
+        "nan",
+    ]
 
 
 def test_a_normalisation_inside_the_model_scales_the_radius():

@@ -234,7 +234,9 @@ def test_the_self_test_passes_and_can_fail(capsys, monkeypatch):
 
 def test_the_demo_ends_with_a_report_in_which_adversarial_training_pays(capsys, tmp_path):
     assert main(["demo", "--out", str(tmp_path), "--json"]) == 0
-    ranking = json.loads(capsys.readouterr().out)["sections"][0]
+    ranking, *_, last = json.loads(capsys.readouterr().out)["sections"]
+    assert (len(last["bands"]), last["alarms"]) == (12, [])
+    assert all(0.5 < one["proved"] <= one["unbroken"] for one in last["bands"] if one["eps"] == 0.05)
     models = {one["name"]: one for one in ranking["models"]}
     ordinary, trained = models["Ordinary"], models["Adversarial 0.1"]
     assert all(one["clean_accuracy"] > 0.9 for one in models.values())

@@ -489,3 +489,25 @@ def test_the_distilled_network_is_not_robust(zoo, tmp_path, monkeypatch):
     x, y = zoo.load_data("mnist", 20)  # Plain cross-entropy would have found no gradient.
     loss = torch.nn.functional.cross_entropy(zoo.load_model("mnist_cnn7_distilled")(x.requires_grad_()), y)
     assert not torch.autograd.grad(loss, x)[0].any()
+
+
+def test_proofs_join_a_finished_suite_without_a_new_attack(suite, attacked):
+    text = HEAD + '[[attacks]]\nattack = "fgsm"\nnorm = 2\neps = 0.15\n' + PGD
+    assert "certified_accuracy" not in suite(text).summary[0]
+    before, result = len(attacked), suite("certify = true\n" + text)
+    assert (len(attacked), len(result.cells), result.failed) == (before, 2, 0)
+    expected = [(GAPS / 2**0.5 > 0.15).mean(), (GAPS / 2 > 0.1).mean()]
+    assert [one["certified_accuracy"] for one in result.summary] == expected
+    assert [one["robust_accuracy"] for one in result.summary] == expected
+    bands = [one["bands"] for one in pyclever.report("out").sections if "bands" in one]
+    assert [(one["proved"], one["unbroken"]) for (one,) in bands] == [(share, share) for share in expected]
+
+
+def test_a_smoothing_defence_is_certified_in_l2(suite):
+    text = '[[attacks]]\nattack = "fgsm"\nnorm = 2\neps = 0.15\n[[defences]]\ndefence = "smoothing"\nsigma = 0.1\n'
+    result = suite(HEAD + text + '[certify]\nsamples = 5000\nmethod = "interval"\n')
+    assert [(one["defence"], one["certified_accuracy"]) for one in result.summary] == [
+        (name, 3 / 8) for name in ("none", "smoothing", "smoothing")
+    ]
+    with pytest.raises(ValueError, match=r"\[certify\]: confidence must be"):
+        suite(HEAD + text + "[certify]\nconfidence = 99\n")
