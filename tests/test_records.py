@@ -174,7 +174,8 @@ def test_a_defence_is_as_random_and_as_differentiable_as_its_record_says(name):
         assert (record.apply(x + 1e-6, **options) == output).float().mean() > 0.5
 
 
-@pytest.mark.parametrize("name", ATTACKS)
+@pytest.mark.filterwarnings("ignore:.*(no point of a wanted class|No attack gave a valid|outside eps)")
+@pytest.mark.parametrize("name", [name for name in ATTACKS if name != "lpips"])  # That needs its network.
 def test_an_attack_is_what_its_record_says(name):
     record, model, passes = ATTACKS[name], linear(3 * 4 * 8 * 8, 2), []
     x, y = labelled(model, 2, 3, 4, 8, 8)
@@ -187,12 +188,14 @@ def test_an_attack_is_what_its_record_says(name):
             return model(z) + torch.tensor([1e3, 0])  # Never broken.
 
         passes.clear()
-        options = {"steps": 4, "queries": 50, "norm": record.norms[-1], **options}
-        pyclever.evaluate(watched, x, [0, 0], eps=0.01, attack=attack, layout="CTHW", **options)
+        options = {"steps": 4, "queries": 70, "norm": record.norms[-1], **options}
+        pyclever.evaluate(
+            watched, x, [0, 0], eps=0.01 if options["norm"] else 1, attack=attack, layout="CTHW", **options
+        )
         return len(passes)
 
     calls = count_passes()
     assert (sum(passes) > 1) == record.needs_gradients  # The probe tries one such pass.
     assert (count_passes(restarts=2) > calls) == record.random
     for limit in ("steps", "queries") if not record.needs_one_of and name != "fmn" else ():
-        assert (count_passes(**{limit: 120}) > calls) == (record.budget == limit)
+        assert (count_passes(**{limit: 140}) > calls) == (record.budget == limit)

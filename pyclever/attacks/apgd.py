@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyclever.attacks.criterion import Criterion, Loss
+from pyclever.attacks.criterion import Criterion, Loss, pick
 from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.objective import Objective, Search
 from pyclever.attacks.pgd import random_start
@@ -61,15 +60,20 @@ def _halve_where_stalled(search: Search, period: int) -> None:
 
 
 def _run(
-    criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget, loss: Loss, rank: int | None = None
+    criterion: Criterion,
+    balls: Balls,
+    generators: InputGenerators,
+    budget: Budget,
+    loss: Loss,
+    rank: Tensor | None = None,
 ) -> Tensor:
     """`rank` picks a rival to steer toward, by its logit."""
-    targets = criterion.target_classes if rank is None else criterion.rivals(_RIVALS)[:, rank]
+    targets = criterion.target_classes if rank is None else pick(criterion.rivals(_RIVALS), rank)
     objective = replace(criterion, loss=loss, target_classes=targets)
     return apgd(objective, balls, random_start(balls, generators), steps=budget.steps)
 
 
-def _each_rival(classes: int, targeted: bool) -> list[dict[str, Any]]:
+def _each_rival(classes: int, targeted: bool) -> list[dict[str, int]]:
     return [{}] if targeted else [{"rank": rank} for rank in range(min(_RIVALS, classes - 1))]
 
 

@@ -63,17 +63,11 @@ def options_of(name: str) -> OptionTable:
     return {} if name == AUTO else ATTACKS[name].options
 
 
-def automatic(norm: float | str, *, random: bool) -> list[str]:
-    """What "auto" stands for. On a random model, a search that keeps each lucky draw learns nothing."""
-    names = ("apgd-ce", "apgd-dlr", "stadv") if random else ("apgd-ce", "apgd-t", "fmn", "square", "stadv")
-    return [name for name in names if norm in ATTACKS[name].norms]
-
-
 def require_norm(attack: str | Callable[..., Any], norm: float | str) -> None:
     """For the name of a built-in attack, or the user's function."""
     if attack == AUTO:
         return
-    name, norms = name_of(attack), ATTACKS[attack].norms if isinstance(attack, str) else LP_NORMS
+    name, norms = name_of(attack), ATTACKS[attack].norms if isinstance(attack, str) else (0.0, *LP_NORMS)
     if norm not in norms:
         own = " or ".join('norm="flow", with eps in pixels' if one == FLOW else norm_name(one) for one in norms)
         others = ", ".join(f'"{one}"' for one in (AUTO, *ATTACKS) if one == AUTO or norm in ATTACKS[one].norms)

@@ -4,17 +4,20 @@ from torch import Tensor
 
 from pyclever.adapter.model import Model
 from pyclever.adapter.random_state import seed_generators
+from pyclever.attacks.versions import is_first_version
 from pyclever.keys import input_key
 
 _INPUTS, _ELEMENTS = 1024, 2**21  # The most in one block. An attack keeps about ten copies of it.
 
 
-def blocks(model: Model, x: Tensor, seed: int) -> Iterator[slice]:
+def blocks(model: Model, x: Tensor, seed: int, *, lockstep: bool = False) -> Iterator[slice]:
     """The inputs that are attacked together.
 
-    A random model draws from the global generators, so each input then goes alone, with those keyed by its values.
+    A random model's draws go by the count of its calls. Unless the attacks are in `lockstep`, that would depend on an
+    input's batch-mates, so each then goes alone, with the global generators keyed by its values.
     """
-    size = 1 if model.random else max(1, min(_INPUTS, _ELEMENTS // model.shape.numel()))
+    alone = model.random and (not lockstep or is_first_version())
+    size = 1 if alone else max(1, min(_INPUTS, _ELEMENTS // model.shape.numel()))
     for first in range(0, len(x), size):
         if model.random:
             seed_generators(input_key(x[first], seed, "eot"), model.device)

@@ -25,6 +25,8 @@ class Criterion:
     targeted: bool = False
     loss: Loss = "margin"
     persistent: bool = False  # Another model will judge, so a narrow win on this one is not enough.
+    smoothing: float = 0.0  # The width of the kinks in the gradients; see kinks.py.
+    shared_wins: bool = False  # Rows of the same input are tries side by side, and a win of one counts for all.
 
     @property
     def random(self) -> bool:
@@ -68,7 +70,11 @@ class Criterion:
             )
             return value / _spread(logits, aimed=target_classes is not None) if self.loss == "dlr" else value, lead
 
-        return self.victim.evaluate(points, self.inputs, assess, gradient=gradient)
+        measured = self.victim.evaluate(points, self.inputs, assess, gradient=gradient, smoothing=self.smoothing)
+        if not self.shared_wins:
+            return measured
+        wins = torch.zeros_like(self.victim.queries).index_add_(0, self.inputs, measured.won.long())
+        return replace(measured, won=wins[self.inputs] > 0)
 
 
 def pick(logits: Tensor, classes: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor
 from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.objective import Objective, Search
 from pyclever.threat.balls import Balls
+from pyclever.threat.projection import is_at_hand
 from pyclever.threat.steps import shortest, unit, usable
 
 _CROSSING_STEPS = 30
@@ -36,10 +37,12 @@ def cross(objective: Objective, balls: Balls, start: Tensor, generators: InputGe
         moved = shortest(balls, search.points, measured.gradient, gain)
         # Neurons that are all off give no direction, and neither does a gradient that points out of the bounds.
         stuck = ~usable(balls, search.points, measured.gradient).any(1) | ~moved.isfinite().all(1)
-        if stuck.any():
-            noise = search.generators[stuck.nonzero().flatten()].signs(moved.shape[1])
-            moved[stuck] = balls.clip(balls.centers[stuck] + 0.01 * (step + 1) * balls.scale()[stuck, None] * noise)
-        distances[search.rows] = torch.where(measured.won, balls.distance(search.points), math.inf)
+        if not is_at_hand(stuck) or stuck.any():
+            noise = search.generators.forked(torch.arange(len(search), device=stuck.device), step)
+            offsets = 0.01 * (step + 1) * balls.scale()[:, None] * noise.signs_where(stuck, moved.shape[1])
+            moved = torch.where(stuck[:, None], balls.clip(balls.centers + offsets), moved)
+        reached = measured.won & ~search.finished
+        distances[search.rows] = torch.where(reached, balls.distance(search.points), distances[search.rows])
         search.best, search.points = search.points, moved
         search.retire(measured.won)
         if not search:
@@ -58,7 +61,7 @@ def fmn(objective: Objective, balls: Balls, start: Tensor, distances: Tensor, *,
             break
         measured, balls, points = search.objective.evaluate(search.points, gradient=True), search.balls, search.points
         lengths, nearest_example = balls.distance(points), distances[search.rows]
-        nearer = measured.won & (lengths < nearest_example)
+        nearer = measured.won & ~search.finished & (lengths < nearest_example)
         search.best = torch.where(nearer[:, None], points, search.best)
         distances[search.rows] = nearest_example = torch.where(nearer, lengths, nearest_example)
 

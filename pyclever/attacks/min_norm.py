@@ -10,6 +10,8 @@ from pyclever.attacks.criterion import Criterion
 from pyclever.attacks.fmn import bisect, cleared, cross, fmn
 from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.record import AttackRecord, Budget
+from pyclever.attacks.side_by_side import side_by_side
+from pyclever.attacks.versions import is_first_version
 from pyclever.threat.balls import Balls
 from pyclever.threat.steps import shortest
 
@@ -19,6 +21,9 @@ _BEST_RIVALS = 2
 # Adversarial training flattens a model near its data and hides nearer examples behind that. So some searches start
 # from noise: (the rival's rank, the noise as a share of the bounds' width).
 _NOISY_STARTS = ((0, 0.3), (1, 0.3), (0, 1.0))
+# The boundary has many dents of nearly the same depth, so a near miss earns random walks among them.
+_NEAR_MISSES = (1.02, 1.005, 1.002, 1.002, 1.002)  # In radii: how near an example must be for each further hop.
+_WALKS, _HOP = 16, 0.3  # A hop's noise is a share of the bounds' width.
 
 
 def nearest_example(
@@ -32,27 +37,34 @@ def nearest_example(
     starts = [*((rank, 0.0) for rank in range(target_classes.shape[1])), *_NOISY_STARTS]
     target_classes = target_classes[:, [rank % target_classes.shape[1] for rank, _ in starts]]
     everyone = torch.arange(len(balls), device=target_classes.device)
-    points = balls.centers[:, None].repeat(1, target_classes.shape[1], 1)
+    points = balls.centers[:, None].repeat(1, len(starts), 1)
     distances = torch.full_like(target_classes, math.inf, dtype=points.dtype)
 
-    def advance(columns: Tensor, count: int, start: Tensor | None) -> None:
+    def advance(columns: Tensor, count: int, *, crossing: bool) -> None:
+        """Each input's searches in these columns (inputs, few), side by side."""
         rows = (distances.amin(1) > balls.radii).nonzero().flatten()
         if len(rows) == 0:
             return
-        at = rows, columns[rows]
-        aimed, some = replace(criterion[rows], target_classes=target_classes[at]), balls[rows]
-        found = (
-            bisect(aimed, some, *cross(aimed, some, start[rows], generators[rows]))
-            if start is not None
-            else (points[at], distances[at])
-        )
-        points[at], distances[at] = fmn(aimed, some, *found, steps=count)
 
-    for column, (_, noise) in enumerate(starts):
-        offsets = noise * balls.scale()[:, None] * (2 * generators.uniform(points.shape[2]) - 1)
-        advance(torch.full_like(everyone, column), max(1, steps // 4), balls.clip(balls.centers + offsets))
-    for columns in distances.argsort(dim=1, stable=True).T[:_BEST_RIVALS]:
-        advance(columns, steps, None)
+        def search(some: Criterion, their_balls: Balls, owners: Tensor, numbers: Tensor) -> Tensor:
+            at = rows[owners], columns[rows[owners], numbers]
+            aimed, found = replace(some, target_classes=target_classes[at]), (points[at], distances[at])
+            if crossing:
+                found = bisect(aimed, their_balls, *cross(aimed, their_balls, points[at], generators.forked(*at)))
+            points[at], distances[at] = fmn(aimed, their_balls, *found, steps=count)
+            return owners
+
+        side_by_side(search, criterion[rows], balls[rows], columns.shape[1], shared_wins=False)
+
+    width = 1 if is_first_version() else len(starts)
+    for first in range(0, len(starts), width):
+        for column in range(first, first + width):
+            offsets = starts[column][1] * balls.scale()[:, None] * (2 * generators.uniform(points.shape[2]) - 1)
+            points[:, column] = balls.clip(balls.centers + offsets)
+        columns = torch.arange(first, first + width, device=everyone.device).expand(len(balls), -1)
+        advance(columns, max(1, steps // 4), crossing=True)
+    for columns in distances.argsort(dim=1, stable=True)[:, :_BEST_RIVALS].split(width, dim=1):
+        advance(columns, steps, crossing=False)
     best = everyone, distances.argmin(1)
     return bisect(criterion, balls, points[best], distances[best])
 
@@ -68,9 +80,40 @@ def _promising(criterion: Criterion, balls: Balls) -> Tensor:
     return rivals.gather(1, torch.stack(estimates, dim=1).argsort(dim=1, stable=True)[:, :_FIRST_RIVALS])
 
 
+def _hop(criterion: Criterion, balls: Balls, generators: InputGenerators, starts: Tensor, steps: int) -> Tensor:
+    """From noise around each of the starts (tries, inputs, size) to an example, or NaN."""
+
+    def search(some: Criterion, their_balls: Balls, owners: Tensor, numbers: Tensor) -> Tensor:
+        own = generators.forked(owners, numbers)
+        noise = _HOP * their_balls.scale()[:, None] * (2 * own.uniform(starts.shape[2]) - 1)
+        found = cross(some, their_balls, their_balls.clip(starts[numbers, owners] + noise), own)
+        points, distances = fmn(some, their_balls, *bisect(some, their_balls, *found), steps=steps)
+        return points.masked_fill(distances.isinf()[:, None], math.nan)
+
+    return side_by_side(search, criterion, balls, len(starts), shared_wins=False)
+
+
+def _after_hops(criterion: Criterion, balls: Balls, generators: InputGenerators, points: Tensor, steps: int) -> Tensor:
+    """Improves examples that lie just outside their balls. Half of the walks begin at those, and half at the inputs."""
+    aimed = replace(criterion, loss="margin", target_classes=criterion.victim.logits(points).argmax(1))
+    walks = torch.stack([points, balls.centers]).repeat(_WALKS // 2, 1, 1)
+    for number, limit in enumerate(_NEAR_MISSES):
+        excess = balls.distance(points) / balls.radii
+        if len(rows := ((excess > 1) & (excess <= limit)).nonzero().flatten()):
+            found = _hop(aimed[rows], balls[rows], generators.forked(rows, -1 - number), walks[:, rows], steps)
+            walks[:, rows] = found = torch.where(found.isnan(), points[rows], found)
+            for one in found:
+                nearer = balls[rows].distance(one) < balls[rows].distance(points[rows])
+                points[rows] = torch.where(nearer[:, None], one, points[rows])
+    return points
+
+
 def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget) -> Tensor:
     criterion = replace(criterion, persistent=False)
-    points, _ = nearest_example(criterion, balls, generators, steps=budget.steps)
+    points, distances = nearest_example(criterion, balls, generators, steps=budget.steps)
+    rows = ((distances > balls.radii) & (distances <= _NEAR_MISSES[0] * balls.radii)).nonzero().flatten()
+    if len(rows) and not (is_first_version() or criterion.random):
+        points[rows] = _after_hops(criterion[rows], balls[rows], generators[rows], points[rows], budget.steps)
     return balls.project(cleared(criterion, balls, points))
 
 
@@ -78,6 +121,8 @@ FMN = AttackRecord(
     _run,
     "A minimum-norm search. It ranks the 100 likeliest rivals by linearised distance, runs "
     "[FMN](https://arxiv.org/abs/2102.12827) briefly toward the best five and from three noisy starts, pursues the "
-    "best two, and bisects. It then steps clear of rounding errors. Up to that, it is exact on a linear classifier.",
+    "best two, and bisects. A miss by less than 2% earns up to 80 more starts. Up to a step clear of rounding errors, "
+    "it is exact on a linear classifier.",
     random=False,
+    lockstep=False,
 )

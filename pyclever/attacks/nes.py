@@ -1,19 +1,20 @@
 """PGD on gradients that are estimated from the outputs alone (NES: Ilyas et al. 2018, arXiv 1804.08598)."""
 
-import math
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from pyclever.arguments import positive_integer
+from pyclever.arguments import positive_integer, whole_number
 from pyclever.attacks.criterion import Criterion
 from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.objective import LossAndGradient, Objective
+from pyclever.attacks.patches import Patches
 from pyclever.attacks.pgd import cosine_schedule, pgd
 from pyclever.attacks.record import AttackRecord, Budget
 from pyclever.threat.balls import Balls
+from pyclever.threat.projection import is_at_hand
 
 _PROBE = 0.5  # Of the ball's radius. Long enough to see through rounding and small steps in the model.
 _PATCHES = 16  # Along an image's shorter side, by default.
@@ -26,27 +27,20 @@ def nes(
     balls: Balls,
     generators: InputGenerators,
     *,
-    shape: torch.Size,
-    time: int | None,
+    levels: list[Patches],
     queries: int,
     samples: int,
-    patch: int | None,
 ) -> Tensor:
-    """A step costs `samples` opposite pairs and one query more. A direction is constant on patches, and over time."""
-    samples = min(samples, (queries - 2) // 2)
+    """A step costs `samples` opposite pairs and one query more. Each level gets an equal share of the steps."""
+    samples = min(samples, (queries // len(levels) - 2) // 2)
     if samples < 1:
-        raise ValueError("NES needs at least 4 queries, times eot for a random model")
-    sides = [length if axis == time else 1 for axis, length in enumerate(shape)]
-    if len(shape) > 2:
-        sides[-2:] = [patch or max(1, min(shape[-2:]) // _PATCHES)] * 2
-    counts = [-(-length // side) for length, side in zip(shape, sides, strict=True)]
-    places = torch.arange(math.prod(counts), device=generators.device).view(counts)
-    for axis, (length, side) in enumerate(zip(shape, sides, strict=True)):
-        places = places.index_select(axis, torch.arange(length, device=generators.device) // side)
-    estimated = _Estimated(objective, balls, generators, places.flatten(), math.prod(counts), samples)
-    steps = (queries - 1) // (2 * samples + 1)
-    rates = [rate * max(1, _FEW_STEPS / steps) for rate in cosine_schedule(steps)]
-    return pgd(estimated, balls, balls.centers, rates=rates, momentum=0.9)
+        raise ValueError(f"NES needs at least {4 * len(levels)} queries, times eot for a random model")
+    steps, points = (queries // len(levels) - 1) // (2 * samples + 1), balls.centers
+    rates = [rate * max(1, _FEW_STEPS / (steps * len(levels))) for rate in cosine_schedule(steps * len(levels))]
+    for level, patches in enumerate(levels):
+        estimated = _Estimated(objective, balls, generators, patches, samples)
+        points = pgd(estimated, balls, points, rates=rates[level * steps :][:steps], momentum=0.9)
+    return points
 
 
 @dataclass(frozen=True)
@@ -54,8 +48,7 @@ class _Estimated:
     objective: Objective
     balls: Balls
     generators: InputGenerators
-    places: Tensor  # For each element, its patch.
-    patches: int
+    patches: Patches
     samples: int
 
     @property
@@ -71,6 +64,8 @@ class _Estimated:
         measured = self.objective.evaluate(points, gradient=False)
         if not gradient:
             return measured
+        if not is_at_hand(points):
+            return replace(measured, gradient=self._estimate(points))
         slope, rows = torch.zeros_like(points), (~measured.won | self.random).nonzero().flatten()
         if len(rows):
             slope[rows] = self[rows]._estimate(points[rows])
@@ -79,24 +74,36 @@ class _Estimated:
     def _estimate(self, points: Tensor) -> Tensor:
         count, size = points.shape
         lengths = (_PROBE * self.balls.radii / size ** (1 / max(self.balls.norm, 2)))[:, None, None]
-        total = points.new_zeros(count, self.patches)
-        for signs in (
-            self.generators.signs(self.samples, self.patches).to(points).split(max(1, _ELEMENTS // points.numel()), 1)
-        ):
-            moves, owners = lengths * signs[:, :, self.places], torch.arange(count, device=points.device)
+        total = points.new_zeros(count, self.patches.count)
+        drawn = self.generators.signs(self.samples, self.patches.count).to(points)
+        for signs in drawn.split(max(1, _ELEMENTS // (size if self.random else points.numel())), 1):
+            moves, owners = lengths * self.patches.spread(signs), torch.arange(count, device=points.device)
             probing = self.objective[owners.repeat_interleave(signs.shape[1])]
             ahead, behind = (
                 probing.evaluate(self.balls.clip(points[:, None] + side * moves).flatten(0, 1), gradient=False).value
                 for side in (1, -1)
             )
             total += ((ahead - behind).nan_to_num(0.0, 0.0, 0.0).view(count, -1, 1) * signs).sum(1)
-        return total[:, self.places]
+        return self.patches.spread(total)
 
 
-def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget: Budget, **options: Any) -> Tensor:
+def _run(
+    criterion: Criterion,
+    balls: Balls,
+    generators: InputGenerators,
+    budget: Budget,
+    samples: int,
+    patch: int | None,
+    levels: int = 1,
+) -> Tensor:
     model, queries = criterion.victim.model, budget.queries // criterion.victim.draws
-    time = None if model.layout is None else model.layout.index("T")
-    return nes(criterion, balls, generators, shape=model.shape, time=time, queries=queries, **options)
+    finest = (patch or max(1, min(model.shape[-2:]) // _PATCHES)) if len(model.shape) > 2 else 1
+    frames = 1 if model.layout is None else model.shape[model.layout.index("T")]
+    patches = [
+        Patches(model.shape, model.layout, finest << (levels - 1 - level), generators.device, -(-frames // 2**level))
+        for level in range(levels)
+    ]
+    return nes(criterion, balls, generators, levels=patches, queries=queries, samples=samples)
 
 
 NES = AttackRecord(
@@ -106,4 +113,10 @@ NES = AttackRecord(
     {"samples": (10, positive_integer), "patch": (None, positive_integer)},
     budget="queries",
     needs_gradients=False,
+)
+COARSE_TO_FINE_NES = replace(
+    NES,
+    summary="As `nes`, in `levels` stages. The squares halve at each, down to `patch`, and so do a video's runs of "
+    "frames that move together, from the whole clip.",
+    options={**NES.options, "levels": (3, partial(whole_number, least=1, most=16))},
 )

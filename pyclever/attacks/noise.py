@@ -17,7 +17,7 @@ def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget
 NOISE = AttackRecord(
     _run,
     "A random point on the edge of the ball, or a random flow: the baseline that an attack must beat.",
-    norms=(*LP_NORMS, FLOW),
+    norms=(0.0, *LP_NORMS, FLOW),
     budget=None,
     needs_gradients=False,
 )

@@ -15,6 +15,7 @@ from pyclever.attacks.generators import InputGenerators, signs_of
 from pyclever.attacks.objective import Objective, Search
 from pyclever.attacks.record import AttackRecord, Budget
 from pyclever.attacks.reparameterised import Reparameterised, broadcast, shared_offsets
+from pyclever.attacks.versions import is_first_version
 from pyclever.layouts import time_axis
 from pyclever.threat.balls import Balls
 from pyclever.threat.steps import unit
@@ -22,6 +23,12 @@ from pyclever.threat.steps import unit
 _FIRST_SHARE = 0.8  # Of the input that a window covers. It halves at each of these shares of the queries.
 _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
 _DRAWN_AHEAD = 128
+# A pass tries several proposals and keeps the best. Early on most of them are improvements, which that would waste.
+_PROPOSALS, _WIDENING, _ELEMENTS = (
+    16,
+    64,
+    2**22,
+)  # The most, the queries that add one, and their most elements an input.
 _TILES = 5  # Along each axis, at the start in L2.
 
 Extent = tuple[int, ...]
@@ -35,17 +42,20 @@ def square(
     start, propose = (_stripes, _repaint) if balls.norm == math.inf else (_tiles, _shift_mass)
     search = Search(objective, balls, generators=generators)
     search.visit(balls.clip(balls.centers + start(balls, generators, channels, extent)), gradient=False)
-    for query in range(queries - 1):
-        if not search:
-            break
-        if query % _DRAWN_AHEAD == 0:
+    query, most = 0, 1 if is_first_version() else min(max(1, _ELEMENTS // balls.centers.shape[1]), _PROPOSALS)
+    while search and query < queries - 1:
+        if (at := query % _DRAWN_AHEAD) == 0:
             search.draws = search.generators.uniform(_DRAWN_AHEAD, channels + 2 * len(extent) + 1)
+        count = min(1 + query // _WIDENING, most, queries - 1 - query, _DRAWN_AHEAD - at)
         share = _FIRST_SHARE / 2 ** bisect_left(_HALVINGS, query / queries)
-        draws = search.draws[:, query % _DRAWN_AHEAD]
+        draws = search.draws[:, at : at + count].flatten(0, 1)
         signs = signs_of(draws[:, :channels, None]).to(search.best)
-        offsets = (search.best - search.balls.centers).view(len(search), channels, -1)
+        owners = torch.arange(len(search), device=draws.device).repeat_interleave(count)
+        offsets = (search.best - search.balls.centers)[owners].view(len(owners), channels, -1)
         sides = tuple(max(1, round(length * share ** (1 / len(extent)))) for length in extent)
-        search.visit(propose(search, offsets, extent, sides, signs, draws[:, channels:]), gradient=False)
+        proposals = propose(search.balls[owners], offsets, extent, sides, signs, draws[:, channels:])
+        search.visit_best(proposals.view(len(search), count, -1))
+        query += count
     return search.result()
 
 
@@ -54,9 +64,9 @@ def _stripes(balls: Balls, generators: InputGenerators, channels: int, extent: E
     return balls.radii[:, None] * signs.flatten(1)
 
 
-def _repaint(search: Search, offsets: Tensor, extent: Extent, sides: Extent, signs: Tensor, draws: Tensor) -> Tensor:
+def _repaint(balls: Balls, offsets: Tensor, extent: Extent, sides: Extent, signs: Tensor, draws: Tensor) -> Tensor:
     """Set a window to a corner of the ball; to the opposite one if it is there already."""
-    balls, window = search.balls, _window(extent, sides, draws).expand(-1, offsets.shape[1], -1)
+    window = _window(extent, sides, draws).expand(-1, offsets.shape[1], -1)
     old = offsets.gather(2, window) * signs
     signs = torch.where(((old >= 0).all(2) & (old > 0).any(2)).all(1)[:, None, None], -signs, signs)
     painted = (balls.radii[:, None, None] * signs).expand_as(window)
@@ -76,9 +86,9 @@ def _tiles(balls: Balls, generators: InputGenerators, channels: int, extent: Ext
     return balls.radii[:, None] * unit((signs * bump).flatten(1).to(balls.centers), balls.norm)
 
 
-def _shift_mass(search: Search, offsets: Tensor, extent: Extent, sides: Extent, signs: Tensor, draws: Tensor) -> Tensor:
+def _shift_mass(balls: Balls, offsets: Tensor, extent: Extent, sides: Extent, signs: Tensor, draws: Tensor) -> Tensor:
     """Empty one window, and give its budget and any that the bounds left unused to a bump in another."""
-    balls, norm, channels = search.balls, search.balls.norm, offsets.shape[1]
+    norm, channels = balls.norm, offsets.shape[1]
     if len(extent) > 1:
         sides = tuple(min(length, max(3, side | 1)) for length, side in zip(extent, sides, strict=True))
     first, second = (_window(extent, sides, draws[:, at:]).expand(-1, channels, -1) for at in (0, len(extent)))

@@ -1,14 +1,20 @@
 """The model as attacks use it: on flat points, in chunks, averaged over its randomness, and watched for faults."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from pyclever.adapter.chunks import Chunked, default_chunk
+from pyclever.adapter.chunks import Chunked, default_chunk, is_out_of_memory
 from pyclever.adapter.model import Model
 from pyclever.adapter.random_state import random_state_kept, seed_generators
+from pyclever.attacks.kinks import SmoothedKinks
 from pyclever.attacks.objective import LossAndGradient
+from pyclever.attacks.shared_draws import Run, SharedDraws
+from pyclever.attacks.versions import is_first_version
+from pyclever.errors import first_line, warn
 from pyclever.keys import input_key
 from pyclever.threat.balls import Balls
 
@@ -27,13 +33,22 @@ class Victim(Chunked):
         self.draws, self._copies = eot if model.random else 1, 1
         self._eot, self._seed = eot, seed
         self.balls: Balls | None = None  # Of the whole block, if points are to be rounded within them.
-        self.queries = centers.new_zeros(len(centers), dtype=torch.long)
+        self.queries, self.iterations = centers.new_zeros(2, len(centers), dtype=torch.long)
+        self._point = centers[0]
+        self._has_clamps = not is_first_version()  # Until a pass has met none.
+        self._may_smooth = True
         self.forget_faults()
         if model.draws_by_row:
             self._copies = max(self.draws, model.votes)
         elif model.random and self.chunk >= _COPIES:
             twins = self.outputs(centers[[0] * _COPIES])
             self._copies = 1 if torch.allclose(twins, twins[:1], rtol=1e-4) else _COPIES
+
+    @cached_property
+    def shared_draws(self) -> SharedDraws | None:
+        if not self.model.random or is_first_version():
+            return None
+        return SharedDraws(self._run, self._point, copies=self._copies, chunk=self.chunk, seed=self._seed)
 
     def like(self, model: Model, centers: Tensor) -> "Victim":
         return Victim(model, centers, eot=self._eot, chunk=self.chunk, seed=self._seed)
@@ -45,6 +60,13 @@ class Victim(Chunked):
 
     def logits(self, points: Tensor) -> Tensor:
         """What the losses see, averaged over the draws."""
+
+        def summed(part: slice, run: Run, copies: int) -> Tensor:
+            with torch.no_grad():
+                return self._as_logits(run(points[part])).unflatten(0, (-1, copies)).sum(1)
+
+        if self.shared_draws:
+            return self.shared_draws.mean(len(points), self.draws, summed, vectorise=True)
         return torch.stack([self._as_logits(outputs) for outputs in self._drawn(points, self.draws)]).mean(0)
 
     def classes(self, points: Tensor, decide: Callable[[Tensor], Tensor] | None = None) -> Tensor:
@@ -59,30 +81,28 @@ class Victim(Chunked):
                 verdicts.append(votes.mode().values)
         return torch.stack(verdicts)
 
-    def evaluate(self, points: Tensor, inputs: Tensor, assess: Assess, *, gradient: bool) -> LossAndGradient:
+    def evaluate(
+        self, points: Tensor, inputs: Tensor, assess: Assess, *, gradient: bool, smoothing: float = 0.0
+    ) -> LossAndGradient:
         """Expectation over transformation: the mean value, lead and gradient over the draws."""
-        places = torch.arange(len(points), device=points.device)
         if self.balls is not None:  # Rounding must not undo a win.
             points = self.balls[inputs].rounded(points)
-
-        def measure(rows: Tensor) -> Tensor:
-            leaf = points[rows].requires_grad_(gradient)
-            with torch.set_grad_enabled(gradient):
-                value, lead = assess(self._as_logits(self._run(leaf)), rows)
-                slope = torch.autograd.grad(value.sum(), leaf)[0] if gradient else leaf[:, :0]
-            return torch.cat([value.detach()[:, None], lead.detach()[:, None], slope], dim=1)
-
-        def summed(copies: int) -> Tensor:
-            rows = places.repeat(copies)
-            table = self.in_parts(len(rows), lambda part: measure(rows[part]))
-            return table if copies == 1 else table.view(copies, len(points), -1).sum(0)
-
-        table = summed(min(self._copies, self.draws))
-        for done in range(self._copies, self.draws, self._copies):
-            table += summed(min(self._copies, self.draws - done))
-        table = table if self.draws == 1 else table / self.draws
+        if not (gradient and self._may_smooth and (smoothing or self._has_clamps)):
+            table = self._mean(points, assess, gradient, None)
+        else:
+            try:
+                table = self._mean(points, assess, gradient, smoothing)
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+                table, self._may_smooth = self._mean(points, assess, gradient, None), False  # Or the model's own error.
+                warn(
+                    f"The model fails with smoothed kinks ({first_line(error)}), so the attacks follow its own "
+                    "gradients, and may find less."
+                )
         value, lead, slope = table[:, 0], table[:, 1], table[:, 2:]
         self.queries.index_add_(0, inputs, torch.full_like(inputs, self.draws))
+        self.iterations += torch.zeros_like(self.iterations).index_fill_(0, inputs, 1)
         self._evaluations.index_add_(0, inputs, torch.ones_like(inputs))
         broken = value.isnan()
         if gradient:
@@ -94,8 +114,49 @@ class Victim(Chunked):
         self._broken.index_add_(0, inputs, broken.long())
         return LossAndGradient(value.nan_to_num(-torch.inf, torch.inf, -torch.inf), lead > 0, slope)
 
+    def _mean(self, points: Tensor, assess: Assess, gradient: bool, smoothing: float | None) -> Tensor:
+        """For each point a row of its value, its lead and its gradient."""
+        places = torch.arange(len(points), device=points.device)
+
+        def measure(rows: Tensor, run: Run, copies: int) -> Tensor:
+            leaf = points[rows].requires_grad_(gradient)
+            with torch.set_grad_enabled(gradient):
+                # The draws of a random model run one point at a time, or under vmap, where they seem to.
+                rows_seen = copies if self.shared_draws else len(rows)
+                with nullcontext() if smoothing is None else SmoothedKinks(smoothing, rows_seen) as kinks:
+                    outputs = run(leaf)
+                value, lead = assess(self._as_logits(outputs), rows if copies == 1 else rows.repeat_interleave(copies))
+                slope = torch.autograd.grad(value.sum(), leaf)[0] if gradient else leaf[:, :0]
+            if kinks and not self.model.random:
+                self._has_clamps &= kinks.met_clamp
+            both = torch.stack([value.detach(), lead.detach()], dim=1)
+            return torch.cat([both if copies == 1 else both.view(-1, copies, 2).sum(1), slope], dim=1)
+
+        if self.shared_draws:
+            return self.shared_draws.mean(
+                len(points), self.draws, lambda part, *how: measure(places[part], *how), vectorise=not smoothing
+            )
+
+        def summed(copies: int) -> Tensor:
+            rows = places.repeat(copies)
+            table = self.in_parts(len(rows), lambda part: measure(rows[part], self._run, 1))
+            return table if copies == 1 else table.view(copies, len(points), -1).sum(0)
+
+        table = summed(min(self._copies, self.draws))
+        for done in range(self._copies, self.draws, self._copies):
+            table += summed(min(self._copies, self.draws - done))
+        return table if self.draws == 1 else table / self.draws
+
     def forget_faults(self) -> None:
         self._evaluations, self._gradients, self._flat, self._broken = self.queries.new_zeros(4, len(self.queries))
+
+    @contextmanager
+    def faults_ignored(self) -> Iterator[None]:
+        before = [counts.clone() for counts in (self._evaluations, self._gradients, self._flat, self._broken)]
+        try:
+            yield
+        finally:
+            self._evaluations, self._gradients, self._flat, self._broken = before
 
     def faults(self) -> tuple[Tensor, Tensor]:
         """The inputs for which most losses were not finite, and those for which most gradients were zero."""

@@ -1,18 +1,22 @@
-"""The nearest real example for each input: by gradients, and then by a search that needs none."""
+"""The nearest real example for each input: by gradients, by smoothed ones, and then by a search that needs none."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from pyclever.attacks.criterion import Criterion
-from pyclever.attacks.fmn import bisect, cleared
+from pyclever.attacks.fmn import bisect, cleared, fmn
 from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.min_norm import nearest_example
+from pyclever.attacks.smooth import smooth_pgd
 from pyclever.attacks.square import square
+from pyclever.attacks.versions import is_first_version
 from pyclever.threat.balls import Balls
 
+_INSIDE = 0.998  # The smoothed attack looks within this share of the best distance so far.
+_SMOOTH_ROUNDS, _WORTH_ANOTHER = 4, 0.95  # An input gets another round if the last left less than this of its distance.
 _CLEARLY_NEARER = 0.8  # The black-box search looks within this share of the best distance so far.
 _ROUNDS = 6
 _GROWTH = 4.0  # Of its radius, while there is no example at all.
@@ -34,6 +38,8 @@ def min_norm_search(
     points, distances = nearest_example(
         criterion, balls.resized(torch.zeros_like(balls.radii)), generators, steps=steps
     )
+    if not criterion.random and not is_first_version():
+        _search_through_smoothed_kinks(criterion, balls, points, distances, steps)
     white = distances.clone()
     if not criterion.random:
         _search_without_gradients(criterion, balls, generators, points, distances, queries)
@@ -41,6 +47,27 @@ def min_norm_search(
     return NearestExamples(
         points, balls.distance(points).masked_fill(classes < 0, math.inf), classes, (distances < white) & (classes >= 0)
     )
+
+
+def _search_through_smoothed_kinks(
+    criterion: Criterion, balls: Balls, points: Tensor, distances: Tensor, steps: int
+) -> None:
+    """Improve the points and distances in place, by attacking a ball just inside the nearest example so far."""
+    rows = torch.arange(len(balls), device=points.device)
+    for _ in range(_SMOOTH_ROUNDS):
+        before = distances[rows]
+        some = balls[rows].resized(torch.where(before.isfinite(), _INSIDE * before, balls[rows].span()))
+        # It goes on after its first win. The further beyond the boundary it gets, the nearer the bisection ends.
+        found = smooth_pgd(replace(criterion[rows], persistent=True), some, steps=max(1, steps // 2))
+        won = criterion[rows].evaluate(found, gradient=False).won
+        if not won.any():
+            return
+        rows, some, before = rows[won], some[won], before[won]
+        start = bisect(criterion[rows], some, found[won], some.distance(found[won]))
+        found, lengths = fmn(criterion[rows], some.resized(torch.zeros_like(before)), *start, steps=steps)
+        points[rows], distances[rows] = bisect(criterion[rows], some, found, lengths)
+        if len(rows := rows[distances[rows] < _WORTH_ANOTHER * before]) == 0:
+            return
 
 
 def _search_without_gradients(

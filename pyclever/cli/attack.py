@@ -15,10 +15,10 @@ def add_threat(parser: argparse.ArgumentParser) -> Any:
     common.add_arguments(parser)
     common.add_keeping(parser)
     add = parser.add_argument_group("the attack").add_argument
-    add("--norm", help="1, 2, inf, or flow, whose eps is in pixels (default: inf)")
+    add("--norm", help="1, 2, inf; 0, whose eps counts elements; or flow, whose eps is in pixels (default: inf)")
     add("--eps", required=True, nargs="+", action=_Words, help="such as 8/255; several give a curve")
     add("--steps", type=int, help="of each gradient attack (default: 100)")
-    add("--queries", type=int, help="of Square and NES (default: 5000)")
+    add("--queries", type=int, help="of each attack that needs no gradients (default: 5000)")
     add("--restarts", type=int, help="tries of each attack that has a random start (default: 1)")
     add("--eot", type=int, help="for a random model, the draws behind each gradient (default: 20)")
     add("--eight-bit", action="store_true", help="round the examples to 256 levels before they are judged")

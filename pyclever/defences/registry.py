@@ -17,6 +17,8 @@ DEFENCES: "Registry[DefenceRecord]" = Registry(
         "bit-depth": "pyclever.defences.coding:BIT_DEPTH",
         "smoothing": "pyclever.defences.smoothing:SMOOTHING",
         "temporal-median": "pyclever.defences.temporal:MEDIAN",
+        "temporal-bilateral": "pyclever.defences.temporal:BILATERAL",
+        "domain-transform": "pyclever.defences.temporal:DOMAIN_TRANSFORM",
         "shuffle": "pyclever.defences.temporal:SHUFFLE",
     }
 )

@@ -67,11 +67,12 @@ def evaluate(
         x, bounds, output, output_kind, chunk, precision, progress: As for clever().
         y: The true classes, N integers.
         eps: The largest distance of an example, such as 0.1 or "8/255". Several give a curve.
-        attack: "auto" is APGD-CE, targeted APGD, the minimum-norm attack and Square, in the manner of AutoAttack
-            (arXiv 2003.01690). Single attacks, such as "pgd", "apgd-t" and "square", are listed in docs/attacks.md.
+        attack: "auto" is APGD-CE and PGD through smoothed kinks, and for inputs that those leave in doubt, the
+            minimum-norm attack, targeted APGD and Square. Single attacks, such as "pgd", are listed in docs/attacks.md.
             An Attack sets their options. A function (model, x, y, eps) that returns examples shaped like x is an
             attack too; with a target, its y holds the targets. A list runs several.
-        norm: 1, 2 or inf; also "l1", "l2", "inf", "Linf". "flow" moves pixels, by at most eps along each axis.
+        norm: 1, 2 or inf; also "l1", "l2", "inf", "Linf". 0 changes at most eps elements, and "flow" moves pixels, by
+            at most eps along each axis.
         target: None for any wrong class; a class; a class for each input; "top2", "least_likely" or "random".
         seed: From 0 to 2**64 - 1. An input's random draws depend on the seed and its own values alone.
         adaptive: Whether the attack knows the defence. Against a shield it then drives the classifier and the detector
@@ -80,7 +81,7 @@ def evaluate(
         eight_bit: Round every example to 256 levels between the bounds, and within eps, before it is judged.
         layout: "CTHW" or "TCHW", for videos whose shape does not tell.
         steps: Of each gradient attack.
-        queries: Of Square and NES.
+        queries: Of each attack that needs no gradients.
         restarts: Tries of each attack that has a random start.
         eot: For a random model, the draws over which each gradient is averaged.
         keep_adversarial: False saves the memory of the examples.
@@ -116,6 +117,8 @@ def evaluate(
         keep_adversarial=flag("keep_adversarial", keep_adversarial),
         eight_bit=flag("eight_bit", eight_bit),
     )
+    if norm == 0:
+        _require_sparse_threat(options)
     one_of("precision", precision, PRECISIONS)
     if options.eight_bit and not all(side.isfinite().all() for side in box.sides):
         raise ValueError("eight_bit needs finite bounds, between which it puts 256 levels")
@@ -128,6 +131,13 @@ def evaluate(
         options = replace(options, attacks=[prepared(one, subject.attacked, x, options, surrogates) for one in planned])
         outcomes = run_stages(subject, x, labels, options, stack.enter_context(reporting(progress, len(x))))
     return _result(outcomes, subject, options, precision)
+
+
+def _require_sparse_threat(options: AttackOptions) -> None:
+    if fractions := [eps for eps in options.eps if not eps.is_integer()]:
+        raise ValueError(f"in L0, eps counts the elements that may change, so it must be whole; got {fractions[0]:g}")
+    if not all(side.isfinite().all() for side in options.bounds.sides):
+        raise ValueError("L0 needs finite bounds: without them, one element can take any value")
 
 
 def _result(outcomes: dict[str, Outcomes], subject: Subject, options: AttackOptions, precision: str) -> Evaluation:

@@ -10,6 +10,7 @@ from pyclever.adapter.session import warn_if_widened, warn_of_the_output
 from pyclever.attacks.blocks import blocks
 from pyclever.errors import warn
 from pyclever.evaluation.outcomes import Outcomes
+from pyclever.evaluation.plans import record_of
 from pyclever.evaluation.stages import AttackOptions, InputBlock
 from pyclever.evaluation.subjects import Subject
 from pyclever.threat.balls import require_representable
@@ -24,7 +25,7 @@ def run_stages(
 ) -> dict[str, Outcomes]:
     outcomes: dict[str, Outcomes] = {}
     model = subject.batched_as
-    for rows in blocks(model, x, options.seed):
+    for rows in blocks(model, x, options.seed, lockstep=subject.in_lockstep(options.attacks)):
         balls = options.threat_around(model, x[rows])
         target = options.target[rows] if isinstance(options.target, list) else options.target
         stages = subject.stages(InputBlock(balls, labels[rows].to(model.device), target, options))
@@ -57,10 +58,11 @@ def warn_of(model: Model, options: AttackOptions) -> None:
     if model.output.kind == "labels":
         if isinstance(options.target, str):
             raise ValueError(f"the target {options.target!r} needs class scores, and the model returns only labels")
-        warn(
-            "The model returns only labels, which give the attacks nothing to follow, so they search blindly. Robust "
-            "accuracy may be far too high. Pass a model that returns class scores, or transfer from a surrogate."
-        )
+        if not any(record and not record.needs_scores for record in map(record_of, options.attacks)):
+            warn(
+                "The model returns only labels, which give the attacks nothing to follow, so they search blindly. "
+                'Robust accuracy may be far too high. Use attack="hopskipjump", or a model that returns class scores.'
+            )
     for eps in options.eps:
         require_representable("eps", eps, model.accurate_dtype)
     warn_if_widened(model)

@@ -31,7 +31,7 @@ class Outcomes:
     def __init__(self, labels: torch.Tensor, eps: list[float], model: Model, *, keep: bool) -> None:
         count = len(labels)
         self._labels, self._eps = labels.numpy(), eps
-        self._clean, self._targets, self._queries = np.zeros((3, count), dtype=np.int64)
+        self._clean, self._targets, self._queries, self._iterations = np.zeros((4, count), dtype=np.int64)
         self._attacked = np.zeros((count, len(eps)), dtype=np.int64)
         self._candidates = np.zeros((count, 2), dtype=np.int64)
         self._judged = np.zeros((count, len(eps)), dtype=bool)
@@ -56,6 +56,7 @@ class Outcomes:
             sum(victim.queries.cpu().numpy() for victim in victims),
             tracker.names,
         )
+        self._iterations[block] = sum(victim.iterations.cpu().numpy() for victim in victims)
         self._candidates[block] = torch.stack([tracker.candidates, tracker.accepted], dim=1).cpu().numpy()
         found = torch.tensor([bool(name) for name in tracker.names], device="cpu")
         self._distance[block] = torch.where(found, tracker.balls.distance(tracker.points).cpu(), math.nan)
@@ -96,6 +97,7 @@ class Outcomes:
             distance=self._distance,
             adversarial=self._examples,
             queries=torch.from_numpy(self._queries),
+            iterations=torch.from_numpy(self._iterations),
             candidates=torch.from_numpy(self._candidates[:, 0]),
             accepted_candidates=torch.from_numpy(self._candidates[:, 1]),
             perturbation=perturbation,

@@ -1,7 +1,8 @@
 """Which attempts are made on a block of inputs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,16 +12,21 @@ from torch import Tensor, nn
 
 from pyclever.adapter.model import Model
 from pyclever.adapter.random_state import seeded
-from pyclever.attacks.api import AUTO, Attack, automatic, require_norm
+from pyclever.attacks.api import AUTO, Attack, require_norm
 from pyclever.attacks.criterion import Criterion
 from pyclever.attacks.generators import InputGenerators
-from pyclever.attacks.record import AttackRecord, Budget, Round
+from pyclever.attacks.record import AttackRecord, Budget
 from pyclever.attacks.registry import ATTACKS
+from pyclever.attacks.side_by_side import side_by_side
+from pyclever.attacks.versions import is_first_version
 from pyclever.errors import name_of
-from pyclever.evaluation.tracker import Attempt
+from pyclever.evaluation.automatic import SHORT_SQUARE, Screened, Screening, automatic
+from pyclever.evaluation.tracker import Attempt, Tracker
 from pyclever.threat.balls import Balls
 
 Planned = Attack | Callable[..., Any]
+Tries = Sequence[Mapping[str, int]]
+_SIDE_BY_SIDE, _ELEMENTS = 16, 2**22  # The most tries at once, and their most elements for one input.
 
 
 def parse_attacks(attack: Any, norm: float | str) -> list[Planned]:
@@ -54,25 +60,64 @@ def repeated_non_adaptively(attacks: Sequence[Planned]) -> list[Planned]:
 
 
 def spelt_out(attacks: Sequence[Planned], norm: float | str, model: Model) -> list[Planned]:
-    auto = [Attack(name) for name in automatic(norm, random=model.random)]
+    auto = automatic(norm, random=model.random)
     return [part for one in attacks for part in (auto if isinstance(one, Attack) and one.name == AUTO else [one])]
 
 
+def in_lockstep(attacks: Sequence[Planned]) -> bool:
+    return all(record is not None and record.lockstep for record in map(record_of, attacks))
+
+
 def attempts(
-    attacks: Sequence[Planned], criterion: Criterion, budget: Budget, seed: int
-) -> Iterator[tuple[str, Attempt]]:
-    def built_in(one: Round, purpose: str, inputs: Tensor, balls: Balls) -> Tensor:
-        return one(criterion[inputs], balls, InputGenerators.keyed(balls.inputs, seed, purpose), budget)
+    attacks: Sequence[Planned], criterion: Criterion, tracker: Tracker, budget: Budget, seed: int, suffix: str = ""
+) -> Iterator[Callable[[], None]]:
+    """Each attacks the inputs that those before it left standing. `suffix` ends the names that the tracker gets."""
+    first_screened = next((one for one in attacks if isinstance(one, Screened)), None)
+    screening = Screening(criterion) if first_screened and Screening.applies_to(criterion) else None
+
+    def built_in(attack: Attack, budget: Budget, numbers: range, tries: Tries, inputs: Tensor, balls: Balls) -> Tensor:
+        record = ATTACKS[attack.name]
+        generators = InputGenerators.keyed(balls.inputs, seed, f"{attack.name} {numbers[0]}")
+        varied = {key: inputs.new_tensor([tries[number][key] for number in numbers]) for key in tries[0]}
+
+        def run(some: Criterion, their_balls: Balls, owners: Tensor, places: Tensor) -> Tensor:
+            own = {key: values[places] for key, values in varied.items()}
+            return record.run(some, their_balls, generators.forked(owners, places), budget, **attack.options, **own)
+
+        points = side_by_side(run, criterion[inputs], balls, len(numbers))
+        if screening and not isinstance(attack, Screened):
+            screening.note(inputs, balls.centers, points, gradients=record.needs_gradients)
+        return points
+
+    def attempt(attack: Attack, run: Attempt) -> None:
+        among = None
+        if screening and isinstance(attack, Screened):
+            among = screening.doubtful(tracker.balls.radii, gradients=ATTACKS[attack.name].needs_gradients)
+        # FMN searches far outside the ball, where the model's faults say nothing of the others' results within it.
+        with criterion.victim.faults_ignored() if first_screened and attack.name == "fmn" else nullcontext():
+            tracker.attempt(attack.name + suffix, run, among)
+
+    def planned(attack: Attack, budget: Budget) -> Iterator[Callable[[], None]]:
+        tries = ATTACKS[attack.name].tries(criterion.logits.shape[1], budget, targeted=criterion.targeted)
+        for numbers in _groups(len(tries), tracker.balls.centers.shape[1]):
+            yield partial(attempt, attack, partial(built_in, attack, budget, numbers, tries))
 
     for attack in attacks:
+        if screening and attack is first_screened:
+            yield partial(attempt, Attack("fmn"), partial(screening.short_fmn, budget.steps, seed))
+            if tracker.balls.norm in ATTACKS["square"].norms:
+                short = replace(budget, queries=max(1, budget.queries // SHORT_SQUARE), restarts=1)
+                yield from planned(Attack("square"), short)
         if isinstance(attack, Attack):
-            tries = ATTACKS[attack.name].rounds(
-                attack.options, criterion.logits.shape[1], budget, targeted=criterion.targeted
-            )
-            for number, one in enumerate(tries):
-                yield attack.name, partial(built_in, one, f"{attack.name} {number}")
+            yield from planned(attack, budget)
         else:
-            yield name_of(attack), partial(_users, attack, criterion, seed)
+            yield partial(tracker.attempt, name_of(attack) + suffix, partial(_users, attack, criterion, seed))
+
+
+def _groups(tries: int, size: int) -> list[range]:
+    """The tries that run side by side. The first goes alone, as it breaks most of what any will."""
+    width = 1 if is_first_version() else min(max(1, _ELEMENTS // size), _SIDE_BY_SIDE)
+    return [range(1), *(range(first, min(first + width, tries)) for first in range(1, tries, width))]
 
 
 class _View(nn.Module):

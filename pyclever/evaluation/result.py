@@ -29,6 +29,7 @@ class Evaluation(Figures):
             For a flow, its largest shift in pixels.
         adversarial: (N, ...) The examples, and the input itself where there is none. None if they were not kept.
         queries: (N,) The points at which the built-in attacks ran the model.
+        iterations: (N,) The passes in which they did so, one after another. A pass may hold several tries or proposals.
         candidates, accepted_candidates: (N,) The points that the attacks put forward, and those that were not rejected.
         perturbation: The universal attack's, shaped like one input, or None.
         parts: The evaluations made on the way. For a shield: "classifier" alone, and unless this one is non-adaptive,
@@ -47,6 +48,7 @@ class Evaluation(Figures):
     distance: Tensor
     adversarial: Tensor | None
     queries: Tensor
+    iterations: Tensor
     candidates: Tensor
     accepted_candidates: Tensor
     perturbation: Tensor | None
@@ -74,6 +76,7 @@ class Evaluation(Figures):
             "attack": self.attack,
             "distance": numbers(self.distance),
             "queries": self.queries.tolist(),
+            "iterations": self.iterations.tolist(),
         }
 
     def __repr__(self) -> str:

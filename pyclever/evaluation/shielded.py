@@ -1,6 +1,6 @@
 """The stages for a classifier that abstains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from pyclever.attacks.stadv import stadv
 from pyclever.attacks.victim import NO_CLASS, top_class
 from pyclever.defences.shield.base import ABSTAIN, Shield
 from pyclever.evaluation.adapting import Adapter
-from pyclever.evaluation.plans import needs_gradients
+from pyclever.evaluation.plans import Planned, needs_gradients
 from pyclever.evaluation.stages import InputBlock, Stage, direct, non_adaptive
 from pyclever.evaluation.tracker import Tracker
 from pyclever.threat.balls import Balls
@@ -57,6 +57,8 @@ def _decide(outputs: Tensor) -> Tensor:
 class Shielded:
     def __init__(self, shield: Any, adapter: Adapter, *, adaptive: bool) -> None:
         require_plain_output(adapter.output)
+        if adaptive and adapter.options.norm == 0:
+            raise ValueError("the adaptive attack on a shield is not made for L0: use another norm, or adaptive=False")
         structure = structure_of(shield)
         assert structure.rejection is not None
         self.shield, self._aligner = shield, structure.rejection.aligner
@@ -73,6 +75,9 @@ class Shielded:
 
     def defend(self, surrogate: Model) -> Model:
         return surrogate
+
+    def in_lockstep(self, attacks: Sequence[Planned]) -> bool:
+        return False  # Which classes are tried, and how, differs between the inputs.
 
     def stages(self, block: InputBlock) -> dict[str, Stage]:
         judge = partial(block.victim(self.judge).classes, decide=_decide)

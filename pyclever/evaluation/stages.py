@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,10 +12,11 @@ from pyclever.attacks.criterion import Criterion, pick
 from pyclever.attacks.record import Budget
 from pyclever.attacks.victim import Victim
 from pyclever.evaluation.plans import Planned, attempts
-from pyclever.evaluation.tracker import Attempt, Tracker
+from pyclever.evaluation.tracker import Tracker
 from pyclever.threat.balls import Balls, balls_around
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.flows import FLOW, Flows
+from pyclever.threat.sparse import SparseBalls
 from pyclever.threat.targets import choose_rivals
 
 
@@ -39,7 +39,7 @@ class AttackOptions:
     def threat_around(self, model: Model, x: Tensor) -> Balls:
         """Of radius 0."""
         balls = balls_around(model.centers(x), 0.0, self.bounds, 2.0 if self.norm == FLOW else self.norm)
-        balls = replace(balls, eight_bit=self.eight_bit)
+        balls = replace(SparseBalls(*balls.tensors, 0.0) if self.norm == 0 else balls, eight_bit=self.eight_bit)
         return Flows.around(balls, model.shape, model.layout) if self.norm == FLOW else balls
 
 
@@ -86,8 +86,8 @@ class Stage:
 def direct(block: InputBlock, criterion: Criterion) -> Stage:
     """The attacks on the model that also judges them."""
     tracker, options = block.tracker(criterion.victim.classes, criterion), block.options
-    plan = attempts(options.attacks, criterion, options.budget, options.seed)
-    return Stage(tracker, [partial(tracker.attempt, name, attempt) for name, attempt in plan], [criterion.victim])
+    plan = attempts(options.attacks, criterion, tracker, options.budget, options.seed)
+    return Stage(tracker, list(plan), [criterion.victim])
 
 
 def behind_defence(
@@ -99,15 +99,14 @@ def behind_defence(
         block.victim(bare)
     )  # Its logits choose the targets, which are then the same for any defence.
     tracker, victims = block.tracker(judge.classes, criterion), [criterion.victim]
-    plan: list[tuple[str, Attempt]] = []
+    plan: list[Callable[[], None]] = []
     if adaptive:
-        plan += attempts(
-            options.attacks, block.criterion(judge, criterion.target_classes), options.budget, options.seed
-        )
+        aware = block.criterion(judge, criterion.target_classes)
+        plan += attempts(options.attacks, aware, tracker, options.budget, options.seed)
         victims.append(judge)
-    for name, attempt in attempts(unaware, replace(criterion, persistent=True), options.budget, options.seed):
-        plan.append((f"{name}, blind" if adaptive else name, attempt))
-    return Stage(tracker, [partial(tracker.attempt, name, attempt) for name, attempt in plan], victims)
+    suffix = ", blind" if adaptive else ""
+    plan += attempts(unaware, replace(criterion, persistent=True), tracker, options.budget, options.seed, suffix)
+    return Stage(tracker, plan, victims)
 
 
 def non_adaptive(block: InputBlock, criterion: Criterion, source: Stage, judge: Callable[[Tensor], Tensor]) -> Stage:

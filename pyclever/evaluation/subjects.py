@@ -1,6 +1,6 @@
 """The model under evaluation, in one form for a plain, a defended and a shielded one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -13,7 +13,7 @@ from pyclever.adapter.random_state import random_state_kept
 from pyclever.adapter.structure import Structure, structure_of
 from pyclever.errors import warn
 from pyclever.evaluation.adapting import Adapter
-from pyclever.evaluation.plans import needs_gradients, repeated_non_adaptively, spelt_out
+from pyclever.evaluation.plans import Planned, in_lockstep, needs_gradients, repeated_non_adaptively, spelt_out
 from pyclever.evaluation.shielded import Shielded
 from pyclever.evaluation.stages import InputBlock, Stage, behind_defence, direct
 
@@ -22,7 +22,7 @@ class Subject(Protocol):
     judge: Model  # The whole model, with any defence. Its classes decide what is an example.
     attacked: Model  # What the attacker knows of it.
     undeclared: Model  # Without what a defence declares, such as its randomness. Warnings are about this.
-    batched_as: Model  # If this one is random, the inputs are attacked one at a time.
+    batched_as: Model  # If this one is random, the inputs share a batch only in lockstep.
     adaptive: bool
     description: Mapping[str, Any]  # Its part of the settings.
 
@@ -31,6 +31,9 @@ class Subject(Protocol):
 
     def defend(self, surrogate: Model) -> Model:
         """Another classifier, behind as much of the defence as the attacker knows."""
+
+    def in_lockstep(self, attacks: Sequence[Planned]) -> bool:
+        """Whether a random model is called equally often for each input that is attacked."""
 
 
 def open_subject(model: Callable[[Tensor], Any], adapter: Adapter, *, adaptive: bool) -> Subject:
@@ -71,6 +74,9 @@ class Plain:
     def defend(self, surrogate: Model) -> Model:
         return surrogate
 
+    def in_lockstep(self, attacks: Sequence[Planned]) -> bool:
+        return in_lockstep(attacks)
+
 
 class Preprocessed:
     """Behind a transform, the steps of a Defended, or both."""
@@ -93,6 +99,9 @@ class Preprocessed:
 
     def defend(self, surrogate: Model) -> Model:
         return self._behind_the_steps(surrogate) if self.adaptive else surrogate
+
+    def in_lockstep(self, attacks: Sequence[Planned]) -> bool:
+        return in_lockstep([*attacks, *(self._repeated if self._bare.random else ())])
 
     def _behind_the_steps(self, model: Model) -> Model:
         return model if self._structure.preprocess is None else self._structure.preprocess(model, self._x)

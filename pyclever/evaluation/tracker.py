@@ -11,7 +11,8 @@ from pyclever.threat.balls import Balls
 
 _CORRECT, _REJECTED, _WRONG, _ON_TARGET = range(4)  # Each input keeps its worst outcome.
 
-Attempt = Callable[[Tensor, Balls], Tensor]  # From inputs (their places in the block) and their balls to a point each.
+# From inputs (their places in the block) and their balls to a point each, or to several as (tries, inputs, size).
+Attempt = Callable[[Tensor, Balls], Tensor]
 
 
 @dataclass
@@ -55,8 +56,12 @@ class Tracker:
 
     def attempt(self, name: str, attack: Attempt, among: Tensor | None = None) -> None:
         inputs = (self.standing if among is None else self.standing & among).nonzero().flatten()
-        if len(inputs):
-            self._check(inputs, attack(inputs, self.balls[inputs]), [name] * len(self.names))
+        if not len(inputs):
+            return
+        found = attack(inputs, self.balls[inputs])
+        for points in found if found.ndim == 3 else [found]:
+            if len(rows := self.standing[inputs].nonzero().flatten()):
+                self._check(inputs[rows], points[rows], [name] * len(self.names))
 
     def transfer(self, source: "Tracker", among: Tensor) -> None:
         """Try the examples that were found on another model."""

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from functools import cache
 from importlib import import_module
@@ -14,6 +15,7 @@ from torch import Tensor
 from pyclever.errors import first_line
 
 LEAST_SIDE = 32  # AlexNet's last features need it.
+_CHUNK = 32
 
 
 def is_installed() -> bool:
@@ -22,16 +24,29 @@ def is_installed() -> bool:
 
 def lpips(a: Tensor, b: Tensor) -> Tensor:
     """Of frames (inputs, frames, 1 or 3, height, width), averaged over each input's."""
+    with torch.no_grad():
+        return torch.cat([_of_frames(*pair) for pair in _in_chunks(a, b)]).view(len(a), -1).mean(1)
+
+
+def lpips_with_gradient(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradient is in b."""
+    values, slopes = [], []
+    for first, second in _in_chunks(a, b):
+        found = _of_frames(first, leaf := second.detach().requires_grad_())
+        values.append(found.detach())
+        slopes.append(torch.autograd.grad(found.sum(), leaf)[0].nan_to_num(0.0, 0.0, 0.0))
+    return torch.cat(values).view(len(a), -1).mean(1), torch.cat(slopes).view(b.shape) / b.shape[1]
+
+
+def _in_chunks(a: Tensor, b: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    return zip(a.float().flatten(0, 1).split(_CHUNK), b.float().flatten(0, 1).split(_CHUNK), strict=True)
+
+
+def _of_frames(a: Tensor, b: Tensor) -> Tensor:
     network = _network(a.device)
     if isinstance(network, str):
         raise OSError(f"LPIPS cannot load its network, which it downloads on first use ({network})")
-    first, second = (one.float().flatten(0, 1).expand(-1, 3, -1, -1).split(32) for one in (a, b))
-    with torch.no_grad():
-        return (
-            torch.cat([network(*pair, normalize=True) for pair in zip(first, second, strict=True)])
-            .view(len(a), -1)
-            .mean(1)
-        )
+    return network(a.expand(-1, 3, -1, -1), b.expand(-1, 3, -1, -1), normalize=True)
 
 
 @cache

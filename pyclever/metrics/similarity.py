@@ -1,4 +1,4 @@
-"""PSNR and SSIM, as scikit-image defines them by default."""
+"""MSE, PSNR and SSIM, as scikit-image defines them by default."""
 
 import torch
 from torch import Tensor
@@ -7,9 +7,13 @@ from torch.nn.functional import avg_pool2d
 _WINDOW = 7
 
 
+def mse(a: Tensor, b: Tensor) -> Tensor:
+    return (a - b).square().flatten(1).mean(1)
+
+
 def psnr(a: Tensor, b: Tensor) -> Tensor:
     """In decibels, from the mean squared error over all elements, and so over all of a video's frames."""
-    return -10 * (a - b).square().flatten(1).mean(1).log10()
+    return -10 * mse(a, b).log10()
 
 
 def ssim_window(shape: torch.Size) -> tuple[int, int] | None:

@@ -15,8 +15,8 @@ from pyclever.runs.kinds.registry import KINDS
 MANIFEST, JOURNALS, EXAMPLES = "run.json", "rows", "examples"
 RESULTS, SUMMARY, STATISTICS = "results.csv", "summary.txt", "summary.json"
 CURVE, RISK, THUMBNAILS = "curve.csv", "risk_coverage.csv", "thumbnails.npz"
-UNIVERSAL = "universal.npy"
-SUMMARY_FILES = (STATISTICS, SUMMARY, CURVE, RISK, THUMBNAILS)  # They exist only while the run is complete.
+UNIVERSAL, FRAMES = "universal.npy", "frames.csv"
+SUMMARY_FILES = (STATISTICS, SUMMARY, CURVE, RISK, FRAMES, THUMBNAILS)  # They exist only while the run is complete.
 ERROR = "error"
 RETRIED = (ERROR, "attack_failed")  # The statuses of inputs that are measured again when a run resumes.
 REWRITTEN = "run its command again, which writes it anew from the rows"

@@ -31,9 +31,10 @@ def _side(value: Any) -> bool:
 FINITE = (int, float)
 NUMBER = (*FINITE, NoneType, one_of("inf", "-inf"))
 TEXT, CLASS = (str, NoneType), (int, NoneType)
-NORM, TARGET = one_of(1, 2, "inf", "flow"), (int, str, NoneType)
+NORM, TARGET = one_of(0, 1, 2, "inf", "flow"), (int, str, NoneType)
 BOUNDS = (NoneType, lambda value: isinstance(value, list) and len(value) == 2 and _side(value))
 SETTINGS = {"norm": NORM, "target": TARGET, "bounds": BOUNDS, "seed": int, "input_shape": [int]}
+METHODS = {...: lambda version: type(version) is int and version > 0}
 _MODEL = {"weights": str, "classes": filled(int), "logits": (NoneType, filled([NUMBER]))}
 _MANIFEST = {
     "command": str,
@@ -41,7 +42,7 @@ _MANIFEST = {
     "first_input": {"id": str, "fingerprint": str},
     "sources": {...: str},
     "description?": {...: TEXT},
-    "methods?": {...: lambda version: type(version) is int and version > 0},
+    "methods?": METHODS,
 }
 SUMMARY = {"inputs": int, "failed": int, "removed": [str], "failure": TEXT, "statistics": {...: NUMBER}}
 

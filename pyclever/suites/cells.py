@@ -38,7 +38,7 @@ def cells_of(suite: Suite, model: ModelEntry) -> Iterator[Cell]:
         for attack in _joint_attacks(suite) if defence.defence == SHIELD else suite.attacks:
             yield _attack_cell(suite, model, defence, ADAPTIVE, attack)
     for norm in dict.fromkeys(one.arguments["norm"] for one in suite.attacks if suite.clever is not None):
-        if norm != FLOW:
+        if norm not in (0, FLOW):
             names = {"model": model.name, "defence": NO_DEFENCE, "attack": "CLEVER", "mode": CLEVER, "norm": norm}
             shared = without_new_defaults(suite.written)
             names["folder"] = folder_name(names, [shared, model.written, without_new_defaults(suite.clever or {})])

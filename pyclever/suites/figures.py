@@ -48,11 +48,13 @@ def cell_row(cell: StoredCell) -> Row:
         "errors": len(cell.errors),
         **_shares(figures := cell_figures(cell)),
     }
-    row |= dict.fromkeys((*METRICS, "queries", "seconds", "megabytes"))
+    row |= dict.fromkeys((*METRICS, "queries", "iterations", "seconds", "megabytes"))
     if figures is not None and cell.manifest is not None:
-        attacked = [one["queries"] for one in cell.rows if one["status"] in ("broken", "robust", "rejected")]
+        attacked = [one for one in cell.rows if one["status"] in ("broken", "robust", "rejected")]
         row |= {name: mean_of(cell.rows, name) for name in METRICS}
-        row["queries"] = fmean(attacked) if attacked and not cell.names["own"] else None
+        for name in ("queries", "iterations"):  # An older run did not count its iterations.
+            counts: list[Any] = [one.get(name) for one in attacked]
+            row[name] = fmean(map(float, counts)) if counts and None not in counts and not cell.names["own"] else None
         row["seconds"] = sum(one["seconds"] for one in cell.rows) + cell.manifest["state"].get("fitting_seconds", 0)
         row["megabytes"] = max((one["megabytes"] for one in cell.rows if one["megabytes"]), default=None)
     return {**row, "error": cell.failure, "folder": cell.names["folder"]}

@@ -118,7 +118,7 @@ def _clever(top: TomlTable, attacks: Sequence[AttackEntry]) -> dict[str, Any] | 
             count(key, found.get(key, least), least=least)
         if found.get("radius", "auto") != "auto":
             found["radius"] = positive_number("radius", non_negative("radius", found["radius"]))
-            if len({one.arguments["norm"] for one in attacks} - {FLOW}) > 1:
+            if len({one.arguments["norm"] for one in attacks} - {0, FLOW}) > 1:
                 raise ValueError("the attacks have several norms, and one radius cannot suit them all: leave it out")
         return found
 

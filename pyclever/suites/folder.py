@@ -9,6 +9,7 @@ from typing import Any
 from pyclever.runs import schema
 from pyclever.runs.files import Row, to_json, write_json
 from pyclever.runs.folder import ERROR, MANIFEST, RESULTS, Folder
+from pyclever.runs.kinds.registry import KINDS
 from pyclever.suites.schema import MANIFEST_SHAPE, NOTE_SHAPE
 
 SUITE_MANIFEST, CELLS, SUMMARY, REPORT = "suite.json", "cells", "summary.csv", "report.html"
@@ -55,9 +56,15 @@ def stored_manifest(path: Path) -> dict[str, Any] | None:
 
 
 def write_manifest(
-    path: Path, title: str, settings: Mapping[str, Any], cells: Sequence[Row], ids: Sequence[str] | None
-) -> None:
-    """Until a model has read the data, the ids are the earlier ones."""
+    path: Path,
+    title: str,
+    settings: Mapping[str, Any],
+    cells: Sequence[Row],
+    ids: Sequence[str] | None,
+    *,
+    anew: bool = False,
+) -> dict[str, int]:
+    """Until a model has read the data, the ids are the earlier ones. Returns the versions of the suite's methods."""
     with Folder(path).turn():
         stored = stored_manifest(path)
         taken = [path / name for name in (MANIFEST, RESULTS, SUMMARY, REPORT) if (path / name).exists()]
@@ -67,10 +74,11 @@ def write_manifest(
         if stored and any(stored[key] != listed[key] for key in listed):
             withdraw(path)
         ids = (stored["ids"] if stored else []) if ids is None else ids
-        write_json(
-            path / SUITE_MANIFEST,
-            {"format": schema.FORMAT, "title": title, "settings": settings, "cells": cells, "ids": ids},
-        )
+        latest = {method.name: method.latest for kind in KINDS.values() for method in kind.METHODS}
+        methods = latest if anew or stored is None else stored.get("methods", {})
+        described = {"title": title, "settings": settings, "methods": methods, "cells": cells, "ids": ids}
+        write_json(path / SUITE_MANIFEST, {"format": schema.FORMAT, **described})
+    return methods
 
 
 def withdraw(path: Path) -> None:

@@ -41,7 +41,8 @@ from pyclever.suites.folder import (
 )
 
 _PICTURES, _NOTES = 12, 12
-_STYLES = {**dict.fromkeys(METRICS, ".3g"), "ssim": ".4f", "queries": ",.0f", "seconds": ".2f", "megabytes": ",.0f"}
+_STYLES = {**dict.fromkeys(METRICS, ".3g"), "ssim": ".4f", **dict.fromkeys(("queries", "iterations"), ",.0f")}
+_STYLES |= {"seconds": ".2f", "megabytes": ",.0f"}
 _MODES = (
     "A blind attack knows nothing of the defence, and flatters it. An adaptive one goes through it: by its gradients "
     "or BPDA, averaged over its randomness (EOT), or against a shield on both of its models."
@@ -188,8 +189,8 @@ def _cells(cells: Sequence[StoredCell], settings: Settings) -> Iterator[Table]:
     shares = [*SHARES, *(name for name in ("rejection_ratio", "target_hit_rate") if any(row[name] for row in rows))]
     numbers = [name for name in _STYLES if any(row[name] is not None for row in rows)]
     means = (
-        "Distortions are means over the examples that were found, and queries over the inputs that were attacked. "
-        "Megabytes are the peak: PyTorch's on a GPU, and otherwise the whole process's."
+        "Distortions are means over the examples that were found, and queries and iterations over the inputs that were "
+        "attacked. Megabytes are the peak: PyTorch's on a GPU, and otherwise the whole process's."
     )
     for title, names, caption in (("Cells", shares, "With 95% intervals."), ("Distortion and cost", numbers, means)):
         table = [[*(TableCell(row[name]) for name in words), *(_figure(row, name) for name in names)] for row in rows]

@@ -9,6 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from pyclever.errors import CleverWarning, explained, printable, warn
+from pyclever.methods import pinned
 from pyclever.runs.files import NO_ROOM
 from pyclever.runs.fingerprint import OtherRunError
 from pyclever.runs.folder import BusyError
@@ -57,7 +58,7 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
         **{key: suite.common[key] for key in ("bounds", "seed")},
     }
     settings |= {"eight_bit": suite.eight_bit}
-    folder.write_manifest(out, suite.title, settings, listed, None)
+    methods = folder.write_manifest(out, suite.title, settings, listed, None, anew=plan.overwrite)
     if plan.overwrite and share.leads:
         folder.withdraw(out)
         for names in listed:
@@ -65,7 +66,10 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
     share.meet()
     files = _DataFiles(suite)
     shown, plan = plan.progress and share.leads, replace(plan, overwrite=False, shard=(share.index, share.count))
-    with tqdm(total=len(listed), bar_format=_BAR, disable=not shown, mininterval=0.5, miniters=0) as bar:
+    with (
+        pinned(methods),
+        tqdm(total=len(listed), bar_format=_BAR, disable=not shown, mininterval=0.5, miniters=0) as bar,
+    ):
         for model, cells in by_model:
             context = None  # Frees the last model before the next is loaded.
             with _guarded() as loading:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from pyclever.threat.bounds import Bounds
-from pyclever.threat.projection import common_level, shrinkage
+from pyclever.threat.projection import common_level, is_at_hand, shrinkage
 
 _ROUNDING = 1e-6  # The relative error allowed to a norm that was summed in float32.
 _STEPS = 255
@@ -92,12 +92,15 @@ class Balls:
             over = self._offsets(found) > self.radii[:, None] * (1 + _ROUNDING)
             inward = self.on_grid(found - (found - self.centers).sign() * (self.upper - self.lower) / _STEPS)
             return torch.where(inside[:, None], torch.where(over, inward, found), points)
-        if len(rows := (inside & ~self.contains(found)).nonzero().flatten()):
+        outside = inside & ~self.contains(found)
+        rows = outside.nonzero().flatten() if is_at_hand(outside) else torch.arange(len(self), device=outside.device)
+        if len(rows):
             some, share = self[rows], torch.zeros_like(self.radii[rows])[:, None]
             for halving in range(1, 9):
                 fits = some.contains(self.on_grid(some.centers.lerp(points[rows], share + 0.5**halving)))
                 share += fits[:, None] * 0.5**halving
-            found[rows] = self.on_grid(some.centers.lerp(points[rows], share))
+            drawn_in = self.on_grid(some.centers.lerp(points[rows], share))
+            found[rows] = torch.where(outside[rows, None], drawn_in, found[rows])
         return torch.where(inside[:, None], found, points)
 
     def contains(self, points: Tensor) -> Tensor:

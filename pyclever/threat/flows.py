@@ -11,14 +11,19 @@ from torch.nn.functional import grid_sample
 from pyclever.layouts import as_frames, from_frames, require_sides_last
 from pyclever.threat.balls import Balls, balls_around
 from pyclever.threat.bounds import Bounds
-from pyclever.threat.norms import parse_norm
+from pyclever.threat.norms import is_l0, parse_norm
 
 FLOW = "flow"
 
 
 def parse_threat(norm: Any) -> Any:
-    """A norm as a number, or FLOW."""
-    return FLOW if isinstance(norm, str) and norm.strip().lower() == FLOW else parse_norm(norm)
+    """An attack's norm as a number, which may be 0, or FLOW."""
+    if isinstance(norm, str) and norm.strip().lower() == FLOW:
+        return FLOW
+    try:
+        return 0.0 if is_l0(norm) else parse_norm(norm)
+    except ValueError as error:
+        raise ValueError(f'{error}. An attack also takes 0 and "flow".') from None
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class Flows(Balls):
         frames = as_frames(x, self.layout)
         rows, columns = (torch.arange(side, device=x.device, dtype=x.dtype) for side in (height, width))
         places = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=2) + self.fields(points).flatten(0, 1)
-        grid = (2 * places + 1) / x.new_tensor([width, height]) - 1
+        grid = torch.stack([(2 * places[..., axis] + 1) / side - 1 for axis, side in enumerate((width, height))], 3)
         moved = grid_sample(frames.flatten(0, 1), grid, padding_mode="border", align_corners=False)
         smooth = from_frames(moved.view(frames.shape), x, self.layout).flatten(1)
         exact = self.pixels.on_grid(self.pixels.clip(smooth.detach()))

@@ -6,6 +6,11 @@ import torch
 from torch import Tensor
 
 
+def is_at_hand(values: Tensor) -> bool:
+    """Whether a branch on these values is free. On a GPU, the host would wait for all the work before it."""
+    return values.device.type == "cpu"
+
+
 def common_level(rates: Tensor, caps: Tensor, total: Tensor, *, most: float = math.inf) -> Tensor:
     """The level t, up to `most`, at which sum(min(t * rates, caps)) reaches the total, or every element its cap.
 
@@ -13,6 +18,8 @@ def common_level(rates: Tensor, caps: Tensor, total: Tensor, *, most: float = ma
     """
     level = torch.zeros_like(total)
     most = min(most, torch.finfo(level.dtype).max)
+    if not is_at_hand(total):
+        return _level_by_sorting(rates, caps, total).clamp_(max=most)
     for _ in range(50):
         amounts = level * rates
         slope = (rates * (amounts < caps)).sum(1, keepdim=True)
@@ -21,6 +28,15 @@ def common_level(rates: Tensor, caps: Tensor, total: Tensor, *, most: float = ma
         if not (level > before * (1 + 1e-4)).any():  # The step after such a small one is below rounding.
             break
     return level
+
+
+def _level_by_sorting(rates: Tensor, caps: Tensor, total: Tensor) -> Tensor:
+    """Without a branch. Supposing that the first k elements to fill up are full never gives too high a level."""
+    full_at, order = torch.where(rates > 0, caps / rates, math.inf).sort(dim=1)
+    caps, rates = caps.gather(1, order), rates.gather(1, order)
+    taken = torch.nn.functional.pad(caps.cumsum(1)[:, :-1], (1, 0))
+    levels = ((total - taken) / rates.flip(1).cumsum(1).flip(1)).minimum(full_at)
+    return torch.where(rates > 0, levels, 0).amax(1, keepdim=True).clamp_(min=0)
 
 
 def shrinkage(sizes: Tensor, caps: Tensor, total: Tensor) -> Tensor:

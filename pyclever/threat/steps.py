@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyclever.threat.balls import Balls
 from pyclever.threat.projection import common_level, greedily
+from pyclever.threat.sparse import SparseBalls
 
 
 def rescaled(vectors: Tensor) -> Tensor:
@@ -30,6 +31,9 @@ def steepest_step(balls: Balls, points: Tensor, gradient: Tensor) -> Tensor:
     """An uphill step about as long as the way from the centre to the ball's edge, to be followed by a projection."""
     if balls.norm == math.inf:
         return balls.radii[:, None] * gradient.sign()
+    if balls.norm == 0:  # The most promising element crosses the bounds' whole width.
+        width = balls.upper - balls.lower
+        return width * rescaled(usable(balls, points, gradient) * width)
     # Steepest ascent in L1 moves a single element. A Euclidean step does far better: the projection makes it sparse.
     lengths = balls.radii if balls.norm == 2 else balls.radii.minimum((balls.radii * balls.scale()).sqrt())
     return lengths[:, None] * unit(usable(balls, points, gradient))
@@ -39,6 +43,8 @@ def furthest(balls: Balls, gradient: Tensor) -> Tensor:
     """The point of each ball at which a linear function with this gradient is largest."""
     radii, sizes = balls.radii[:, None], rescaled(gradient).abs()
     room = balls.room(balls.centers, gradient)
+    if isinstance(balls, SparseBalls):
+        return balls.changed_where_best(torch.where(gradient > 0, balls.upper, balls.lower), sizes * room)
     if balls.norm == math.inf:
         moves = radii
     elif balls.norm == 2:

@@ -22,6 +22,7 @@ from toys import NORMS, assert_close, bounded_distances, convnet, distances, lab
 CHEAP = {"steps": 20, "queries": 400}
 # Those that should find a linear model's nearest example. test_further.py has the others.
 FURTHER = ("nes", "noise", "ssim", "stadv", "flicker", "sparse-frames", "universal", "transfer")
+FURTHER += ("coarse-to-fine-nes", "hopskipjump", "lpips", "high-frequency", "spatial-activity")
 ATTACKS = [name for name in registry.ATTACKS if name not in FURTHER]
 PAIRS = [
     (name, norm)

@@ -11,6 +11,7 @@ from scipy import ndimage
 
 import pyclever
 from pyclever import Attack, evaluate
+from pyclever.attacks.activity import activity
 from pyclever.metrics.similarity import ssim
 from pyclever.threat.balls import Balls, balls_around
 from pyclever.threat.bounds import Bounds
@@ -53,6 +54,31 @@ def test_the_ssim_attack_hides_in_texture():
     quiet, least = (evaluate(model, x, model(x).argmax(1), eps=4, norm=2, attack=one) for one in ("ssim", "fmn"))
     assert quiet.attack_success_rate == least.attack_success_rate == 1
     assert (1 - ssim(x, quiet.adversarial)).sum() < 0.6 * (1 - ssim(x, least.adversarial)).sum()
+
+
+def test_spatial_activity_is_scipys_and_bounds_each_pixels_change():
+    model, x = linear(2 * 256, 2), torch.full((6, 2, 16, 16), 0.5)
+    x[..., 8:] += 0.3 * (2 * torch.rand(6, 2, 16, 8) - 1)
+    edges = [np.hypot(*(ndimage.sobel(one, axis, mode="nearest") for axis in (0, 1))) for one in x.mean(1).numpy()]
+    shares = torch.tensor(np.stack([ndimage.maximum_filter(one, 5) / one.max() for one in edges]))[:, None]
+    torch.testing.assert_close(activity(x, None), shares.expand_as(x))
+    reach = (model[1].weight.diff(dim=0).view(2, 16, 16).abs() * shares).sum((1, 2, 3))
+    needed = (model(x).diff().abs()[:, 0] / reach).detach()
+    eps = needed.median().item() * 1.01
+    result = evaluate(model, x, model(x).argmax(1), eps=eps, attack="spatial-activity", steps=20)
+    assert torch.equal(result.distance.isfinite(), needed < eps)
+    assert ((result.adversarial - x).abs() <= eps * shares + 1e-7).all()
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 16), (4, 1, 8, 8)])
+def test_the_high_frequency_attack_empties_the_low_band(shape):
+    model = linear(256, 2)
+    x, y = labelled(model, 6, *shape)
+    found = [evaluate(model, x, y, eps=4, norm=2, attack=one, bounds=(-9, 9)) for one in ("high-frequency", "fmn")]
+    blocks = (6, 1, 1, 8, 2, 8, 2) if len(shape) == 3 else (6, 2, 2, 4, 2, 4, 2)
+    ours, least = ((one.adversarial - x).view(blocks).mean((2, 4, 6)).norm() for one in found)
+    assert found[0].attack_success_rate == 1
+    assert ours < 0.2 * least
 
 
 def test_a_universal_perturbation_is_the_closed_form_and_never_sees_the_judged_inputs():

@@ -50,6 +50,31 @@ def test_rotation_keeps_distances_in_an_oblong_image_and_crop_stays_inside():
     assert stats.kstest(ramps[:, -1] - ramps[:, 0], "uniform", (0.5, 0.5)).pvalue > 0.01
 
 
+def test_the_temporal_bilateral_filter_is_its_formula_and_keeps_a_cut():
+    x = torch.rand(2, 3, 7, 2, 2, dtype=torch.float64)
+    gaps = (torch.arange(7.0)[:, None] - torch.arange(7.0)).view(7, 7, 1, 1)
+    apart = (x[:, :, :, None] - x[:, :, None]).square().sum(1, keepdim=True) / 0.4**2 + (gaps / 2) ** 2
+    expected = ((-apart / 2).softmax(3) * x[:, :, None]).sum(3)
+    torch.testing.assert_close(step("temporal-bilateral", x, sigma_time=2, sigma_colour=0.4), expected)
+    blurred = ndimage.gaussian_filter1d(x.numpy(), 1, axis=2, radius=3)[:, :, 3]
+    np.testing.assert_allclose(step("temporal-bilateral", x, sigma_colour=1e6)[:, :, 3], blurred, atol=1e-9)
+
+
+def test_the_domain_transform_of_a_faint_pulse_has_the_variance_asked_for():
+    pulse = torch.zeros(1, 1, 401, 1, 2, dtype=torch.float64).index_fill_(2, torch.tensor(200), 1)
+    response = step("domain-transform", pulse, sigma_time=12, sigma_colour=1e9)[0, 0, :, 0, 0]
+    assert response.sum() == pytest.approx(1)
+    assert (response @ (torch.arange(401.0).double() - 200) ** 2).sqrt() == pytest.approx(12, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["temporal-bilateral", "domain-transform"])
+def test_edge_preserving_filters_lower_noise_and_keep_a_cut(name):
+    clean = (0.1 + 0.8 * (torch.arange(16) >= 8)).view(1, 1, 16, 1, 1).expand(2, 3, 16, 8, 8)
+    noisy = clean + 0.01 * torch.randn(clean.shape)
+    assert (step(name, noisy) - clean).std() < 0.7 * 0.01
+    torch.testing.assert_close(step(name, noisy.transpose(1, 2)).transpose(1, 2), step(name, noisy))
+
+
 def test_flip_tosses_a_coin_for_each_input():
     x = torch.rand(400, 1, 2, 3)
     flipped = (step("flip", x, probability=0.25) == x.flip(3)).flatten(1).all(1)

@@ -40,7 +40,7 @@ def test_figures_rows_and_curve():
     assert (result.distance[:3] <= torch.tensor([0.1, 0.2, 0.3]) + 1e-6).all()
     assert result.distance[3:].isnan().all()
     assert torch.equal(result.adversarial[3:], X[3:])
-    assert result.settings["attack"] == ["apgd-ce", "apgd-t", "fmn", "square"]
+    assert result.settings["attack"] == ["apgd-ce", "smooth-pgd", "fmn", "apgd-t", "square"]
     assert "robust_accuracy=20.0% [" in repr(result)
     assert evaluate(larger, X, Y, eps=0.1, keep_adversarial=False, **CHEAP).adversarial is None
 
@@ -239,7 +239,7 @@ def test_running_out_of_memory_halves_the_chunk():
         ({"eps": []}, ValueError, "eps is empty"),
         ({"attack": "cw"}, ValueError, "one of 'auto', 'fgsm'"),
         ({"attack": []}, ValueError, "empty list"),
-        ({"attack": "square", "norm": 1}, ValueError, "for L2 and Linf"),
+        ({"attack": "square", "norm": 1}, ValueError, "for L2 or Linf"),
         ({"steps": 0}, ValueError, "steps must be at least 1"),
         ({"y": [0, 1]}, ValueError, "each of the 5 inputs"),
         ({"y": torch.eye(2)[Y]}, ValueError, "one-hot"),

@@ -1,14 +1,18 @@
+import math
 import shutil
 
 import numpy as np
+import pandas
 import pytest
 import torch
 
 import pyclever
+from pyclever.layouts import as_frames
 from pyclever.metrics import learned, vmaf
 from pyclever.metrics.similarity import psnr, ssim
 from pyclever.runs.kinds.distortion import METRICS, distortions, mean_of
 from pyclever.threat.bounds import Bounds
+from toys import labelled, linear
 
 skimage = pytest.importorskip("skimage.metrics")
 
@@ -36,11 +40,12 @@ def test_distortions_follow_the_bounds_and_leave_out_what_has_no_meaning():
     expected = {
         "l2": 255 * (x - y)[1].norm(),
         "linf": 255 * (x - y)[1].abs().max(),
+        "mse": skimage.mean_squared_error(255 * x[1].numpy(), 255 * y[1].numpy()),
         "psnr": psnr(x, y)[1],
         "ssim": ssim(x, y)[1],
     }
     assert found == pytest.approx({name: value.item() for name, value in expected.items()}, rel=1e-4)
-    assert distortions(x, y, Bounds.parse(None, x.shape[1:]), None, METRICS)[0].keys() == {"l2", "linf"}
+    assert distortions(x, y, Bounds.parse(None, x.shape[1:]), None, METRICS)[0].keys() == {"l2", "linf", "mse"}
 
 
 @pytest.fixture
@@ -62,6 +67,38 @@ def test_lpips_is_the_packages_mean_over_frames(alexnet):
     frames = (2 * one[1].transpose(0, 1).repeat(1, 3, 1, 1) - 1 for one in (x, y))
     assert found == pytest.approx(learned._network(x.device)(*frames).mean().item(), rel=1e-4)
     assert found > 0
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 32), (2, 3, 32, 32)])
+def test_the_lpips_attack_lowers_lpips(alexnet, shape):
+    alexnet(lambda untrained: untrained())
+    model, x = linear(math.prod(shape), 2), pair(*shape)[0]
+    options = {"y": model(x).argmax(1), "eps": 0.1, "steps": 25}
+    quiet, plain = (pyclever.evaluate(model, x, attack=one, **options) for one in ("lpips", "fmn"))
+    found, usual = (learned.lpips(*(as_frames(v, None) for v in (x, one.adversarial))) for one in (quiet, plain))
+    assert quiet.attack_success_rate == 1
+    assert found.sum() < 0.5 * usual.sum()
+    with pytest.raises(ValueError, match="32 pixels a side"):
+        pyclever.evaluate(linear(64, 2), torch.rand(8, 1, 8, 8), [0, 1] * 4, eps=0.1, attack="lpips")
+
+
+@pytest.mark.parametrize("layout", ["CTHW", "TCHW"])
+def test_a_run_has_the_figures_of_each_frame(tmp_path, layout):
+    model, time = linear(3 * 5 * 64, 2), layout.index("T")
+    x, y = labelled(model, 3, *((3, 5) if time else (5, 3)), 8, 8)
+    options = {"eps": 0.5, "attack": pyclever.Attack("sparse-frames", frames=2), "steps": 5, "layout": layout}
+    run = pyclever.run("attack", model, (x, y), tmp_path, **options)
+    examples, lines = pyclever.evaluate(model, x, y, **options).adversarial, pandas.read_csv(tmp_path / "frames.csv")
+    assert (len(lines), (lines.psnr == math.inf).sum(), all(row["iterations"] > 0 for row in run.rows())) == (
+        15,
+        9,
+        True,
+    )
+    for line in lines.itertuples():
+        a, b = (one[line.id].select(time, line.frame).double().numpy() for one in (x, examples))
+        assert line.mse == pytest.approx(skimage.mean_squared_error(a, b), rel=1e-4)
+        assert line.ssim == pytest.approx(skimage.structural_similarity(a, b, data_range=1, channel_axis=0), abs=1e-4)
+    assert run.statistics["mse"] == pytest.approx(lines.mse.mean())
 
 
 def test_a_metric_that_fails_says_so_and_spares_the_others(alexnet):

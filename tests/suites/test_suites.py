@@ -457,6 +457,16 @@ def test_format_1_opens_and_goes_on(tmp_path, monkeypatch, attacked):
     assert (result.failed, attacked, [one["robust_accuracy"] for one in result.cells]) == (0, [], [3 / 8, 1 / 8, 0])
 
 
+def test_a_format_1_suite_starts_its_remaining_cells_with_the_methods_of_the_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    home = shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "copy")
+    cell = home / "out" / "cells" / json.loads((home / "out" / "suite.json").read_text())["cells"][0]["folder"]
+    shutil.rmtree(cell)
+    for overwrite, version in ((False, 1), (True, 2), (False, 2)):
+        pyclever.bench(home / "suite.toml", home / "out", overwrite=overwrite)
+        assert json.loads((cell / "run.json").read_text())["methods"] == {"attacks": version}
+
+
 def test_the_shipped_image_suite_at_a_small_size(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     home = shutil.copytree(SHIPPED, tmp_path / "suites")

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pyclever.adapter.structure import structure_of
 from pyclever.attacks.api import Attack
+from pyclever.attacks.versions import ATTACK_METHOD, is_first_version
 from pyclever.errors import naming_inputs
 from pyclever.evaluation.api import evaluate
 from pyclever.evaluation.figures import LEVEL, SHARES, shown
@@ -20,11 +21,11 @@ from pyclever.evaluation.result import CAVEAT, Evaluation
 from pyclever.layouts import layout_of
 from pyclever.loaders.data.inputs import Inputs
 from pyclever.runs.files import Row, replacing, rows_from
-from pyclever.runs.folder import CURVE, RESULTS, UNIVERSAL
+from pyclever.runs.folder import CURVE, FRAMES, RESULTS, UNIVERSAL
 from pyclever.runs.kinds.accuracy import aligned, curve_of, statistics_of
 from pyclever.runs.kinds.base import Measured, Summary, Task, required
 from pyclever.runs.kinds.cost import costing
-from pyclever.runs.kinds.distortion import FAILED, METRICS, distortions, mean_of
+from pyclever.runs.kinds.distortion import FAILED, METRICS, distortions, frame_distortions, frame_table, mean_of
 from pyclever.runs.prefetch import read
 from pyclever.runs.schema import CLASS, FINITE, NUMBER, SETTINGS, TEXT, filled, one_of
 from pyclever.threat.bounds import Bounds
@@ -38,15 +39,17 @@ _OFFLINE = tuple(name for name in METRICS if name != "lpips")  # That downloads 
 
 class AttackTask(Task):
     NAME, FUNCTIONS = "attack", (evaluate,)
-    COLUMNS = ("predicted", "target", "status", "attacked", "broken_at", "attack", "distance", "queries")
+    COLUMNS = ("predicted", "target", "status", "attacked", "broken_at", "attack", "distance", "queries", "iterations")
+    METHODS = (ATTACK_METHOD,)
     STATISTICS = ("robust_accuracy", "clean_accuracy")
     NUMBERS, SECTION, HAS_EXAMPLES = ("distance",), "attack", True
     SETTINGS_SHAPE: ClassVar = {**ATTACK_SETTINGS, "defence?": TEXT}
     STATE_SHAPE: ClassVar = {"fitting_seconds?": FINITE}
     ROW_SHAPE: ClassVar = {
-        **dict.fromkeys(("broken_at", "distance", "queries", "megabytes?"), NUMBER),
+        **dict.fromkeys(("broken_at", "distance", "queries", "iterations?", "megabytes?"), NUMBER),
         **{"label": int, "attack": TEXT, "attacked": CLASS, "outcome": OUTCOME, "adaptive": bool},
         **{"seconds?": FINITE, "distortion?": {...: (*NUMBER, one_of(FAILED))}},
+        "frames?": {...: [(*NUMBER, one_of(FAILED))]},
     }
 
     def __init__(self, model: Any, options: Mapping[str, Any], metrics: Collection[str] = _OFFLINE) -> None:
@@ -97,9 +100,9 @@ class AttackTask(Task):
         assert result.adversarial is not None
         broken, shape = [i for i, status in enumerate(result.status) if status == "broken"], x.shape[1:]
         box, layout = Bounds.parse(self.settings["bounds"], shape), layout_of(shape, self._layout)
-        found = dict(
-            zip(broken, distortions(x[broken], result.adversarial[broken], box, layout, self.metrics), strict=True)
-        )
+        older = is_first_version()  # Its earlier rows have no MSE and no frames, and a part would mislead.
+        metrics = {*self.metrics} - ({"mse"} if older else set())
+        found = dict(zip(broken, distortions(x[broken], result.adversarial[broken], box, layout, metrics), strict=True))
         shared = {"adaptive": result.adaptive, "seconds": cost.seconds / len(x), "megabytes": cost.megabytes}
         columns = {
             **result._columns(),
@@ -107,6 +110,10 @@ class AttackTask(Task):
             "distortion": [found.get(i, {}) for i in range(len(x))],
             **{name: [value] * len(x) for name, value in shared.items()},
         }
+        if layout and not older:
+            by_frame = frame_distortions(x[broken], result.adversarial[broken], box, layout, metrics)
+            found = dict(zip(broken, by_frame, strict=True))
+            columns["frames"] = [found.get(i, {}) for i in range(len(x))]
         return Measured(columns, result.settings, result.adversarial if keep else None)
 
     def _named(self, name: str) -> list[tuple[int, Attack]]:
@@ -128,6 +135,8 @@ class AttackTask(Task):
         if means:
             listed = (f"{name} {mean if mean == FAILED else format(mean, '.4g')}" for name, mean in means.items())
             lines.append(f"  their examples' means: {', '.join(listed)}")
+        tables = {CURVE: [{"eps": figures.eps, **statistics_of(figures, names)} for figures in curve]}
+        tables[FRAMES] = frame_table(broken)
         unknown = any(math.isnan(figures.robust_accuracy) for figures in curve)
         return Summary(
             lines,
@@ -138,7 +147,7 @@ class AttackTask(Task):
             sum(statuses[status] for status in FAILURES),
             (sum(row["correct"] for row in rows), len(rows)),
             sorted(broken, key=lambda row: (row["broken_at"], row["distance"])),
-            {CURVE: [{"eps": figures.eps, **statistics_of(figures, names)} for figures in curve]},
+            {name: own for name, own in tables.items() if own},
             f"robust accuracy is unknown; the status column of {RESULTS} says why" if unknown else None,
         )
 

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from pyclever.attacks.versions import ATTACK_METHOD
 from pyclever.auditing.api import audit
 from pyclever.auditing.findings import MESSAGES
 from pyclever.errors import name_inputs
@@ -22,6 +23,7 @@ from pyclever.scoring.api import clever
 
 class AuditTask(ScoreTask):
     NAME, FUNCTIONS, BLOCK_SECONDS = "audit", (clever, audit), 60.0
+    METHODS: ClassVar = (*ScoreTask.METHODS, ATTACK_METHOD)
     COLUMNS = (*ScoreTask.COLUMNS, "refined", "attack_distance", "reached", "audit_status", "findings")
     STATISTICS = ("refined_median", "distance_median", *ScoreTask.STATISTICS)
     NUMBERS = (*ScoreTask.NUMBERS, "refined", "attack_distance")

@@ -9,11 +9,12 @@ from torch import Tensor
 from pyclever.errors import first_line, warn
 from pyclever.layouts import CHANNELS, as_frames, has_channels_last
 from pyclever.metrics import learned, vmaf
-from pyclever.metrics.similarity import psnr, ssim, ssim_window
-from pyclever.runs.files import Row
+from pyclever.metrics.similarity import mse, psnr, ssim, ssim_window
+from pyclever.runs.files import Row, rows_from
 from pyclever.threat.bounds import Bounds
 
-METRICS = ("l2", "linf", "psnr", "ssim", "lpips", "vmaf")
+METRICS = ("l2", "linf", "mse", "psnr", "ssim", "lpips", "vmaf")
+FRAME_METRICS = ("l2", "linf", "mse", "psnr", "ssim")
 FAILED = "failed"
 _ELEMENTS = 2**20  # At once, so that SSIM's moments stay in the cache.
 
@@ -35,6 +36,29 @@ def distortions(x: Tensor, examples: Tensor, box: Bounds, layout: str | None, wa
     return rows
 
 
+def frame_distortions(x: Tensor, examples: Tensor, box: Bounds, layout: str, wanted: Collection[str]) -> list[Row]:
+    """For each video, each metric's list over its frames."""
+    rows: list[Row] = [{} for _ in x]
+    time = 1 + layout.index("T")
+    for moment in range(x.shape[time]):
+        sides = (side.expand(1, *x.shape[1:]).select(time, moment)[0] for side in box.sides)
+        first, second = (one.select(time, moment) for one in (x, examples))
+        found = distortions(first, second, Bounds(*sides), None, {*wanted} & {*FRAME_METRICS})
+        for row, figures in zip(rows, found, strict=True):
+            for name, value in figures.items():
+                row.setdefault(name, []).append(value)
+    return rows
+
+
+def frame_table(rows: Collection[Row]) -> list[Row]:
+    """A line for each frame of each example that has such figures."""
+    return [
+        {"id": row["id"], "frame": frame, **{name: figures.get(name) for name in FRAME_METRICS}}
+        for row in rows
+        for frame, figures in enumerate(rows_from(row.get("frames", {})))
+    ]
+
+
 def _applicable(shape: torch.Size, box: Bounds, layout: str | None) -> Iterator[tuple[str, Callable[..., Tensor]]]:
     def in_unit_range(metric: Callable[[Tensor, Tensor], Tensor], frames: bool, *pair: Tensor) -> Tensor:
         lower, upper = (side.to(pair[0]) for side in box.sides)
@@ -43,6 +67,7 @@ def _applicable(shape: torch.Size, box: Bounds, layout: str | None) -> Iterator[
 
     yield "l2", lambda a, b: (a - b).flatten(1).norm(dim=1)
     yield "linf", lambda a, b: (a - b).flatten(1).abs().amax(1)
+    yield "mse", mse
     if not all(side.isfinite().all() for side in box.sides):
         return
     yield "psnr", partial(in_unit_range, psnr, False)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyclever.columns import Columns, numbers
 from pyclever.errors import warn
+from pyclever.methods import Method
 from pyclever.runs.files import Row
 from pyclever.runs.folder import RESULTS
 from pyclever.runs.kinds.base import Measured, SectionName, Summary, Task
@@ -49,7 +50,7 @@ class ScoreTask(Task):
         **dict.fromkeys(_NUMBERS, NUMBER),
         **{"target": CLASS, "fit_status": TEXT, "maxima": [NUMBER], "fit": [NUMBER]},
     }
-    METHODS: ClassVar = (RADIUS_SEARCH,)
+    METHODS: ClassVar[tuple[Method, ...]] = (RADIUS_SEARCH,)
     NEEDS_LABELS: ClassVar[bool] = False
     BLOCK_SECONDS: ClassVar[float] = 15.0
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from pyclever.attacks.versions import ATTACK_METHOD
 from pyclever.columns import Columns, classes, numbers
 from pyclever.defences.shield.base import Shield
 from pyclever.defences.shield.multi import MultiShield
@@ -32,6 +33,7 @@ class ShieldTask(Task):
     """The first writer calibrates, on the inputs asked of it. Its thresholds then hold for the whole run."""
 
     NAME, FUNCTIONS = "shield", (evaluate,)
+    METHODS = (ATTACK_METHOD,)
     COLUMNS = (
         "predicted",
         "status",

@@ -1,0 +1,32 @@
+"""The L0 threat model: so many elements may change, each to any value within the bounds."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pyclever.threat.balls import Balls
+
+
+@dataclass(frozen=True)
+class SparseBalls(Balls):
+    """The norm is 0, the radii are counts of elements, and the bounds are finite."""
+
+    def project(self, points: Tensor) -> Tensor:
+        clipped = self.clip(points)
+        return self.changed_where_best(clipped, (points - self.centers).square() - (points - clipped).square())
+
+    def changed_where_best(self, points: Tensor, gains: Tensor) -> Tensor:
+        """The centres, with the points' values in as many elements as may change: those with the largest gains."""
+        order = gains.argsort(dim=1, descending=True, stable=True)
+        allowed = torch.arange(order.shape[1], device=order.device) < self.radii[:, None]
+        return torch.where(torch.empty_like(allowed).scatter_(1, order, allowed) & ~(gains <= 0), points, self.centers)
+
+    def rounded(self, points: Tensor) -> Tensor:
+        """The elements that do not change stay as they are, on the grid or not."""
+        changed = (points != self.centers) & (points == self.clip(points))
+        return torch.where(changed, self.on_grid(points), points) if self.eight_bit else points
+
+    def contains(self, points: Tensor) -> Tensor:
+        changed = points != self.centers
+        return (~changed | (points == self.clip(points))).all(1) & (changed.sum(1) <= self.radii)
