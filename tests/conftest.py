@@ -7,6 +7,9 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Must precede the first import of Triton.
 
+# Otherwise torch.compile leaves a thread behind in PyTorch 2.6, and pyclever treats generators differently beside one.
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
 
