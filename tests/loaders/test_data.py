@@ -128,7 +128,7 @@ def test_image_modes_and_rotation(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype", "most"), [("a.tif", "i4", 255), ("a.png", "u2", 4095), ("a.tif", "u2", 16383), ("a.pgm", "u2", 1)]
+    ("name", "dtype", "most"), [("a.tif", "i4", 255), ("a.png", "u2", 4095), ("a.tif", "u2", 16383), ("a.pgm", "i4", 1)]
 )
 def test_few_bits_in_a_deep_image_get_a_warning(tmp_path, name, dtype, most):
     save(tmp_path / name, np.array([[0, most]], dtype))

@@ -154,6 +154,7 @@ def test_timms_label_names_give_the_labels(tmp_path, names):
     import timm
     from timm.models._hub import save_for_hf
 
+    pytest.importorskip("timm", minversion="1.0.18")  # 1.0.17 reads no safetensors from a folder.
     model = timm.create_model("test_resnet", num_classes=3).eval()
     save_for_hf(model, tmp_path / "model", {"label_names": names}, safe_serialization=True)
     for name in ("benign", "malignant", "normal"):
