@@ -164,6 +164,7 @@ class EngineSelector:
         if name == "lanes":
             return Lanes(model, backend, self._graph(model))
         if name == "fused_dense":
+            require_recent_triton()
             return FusedDense(model, backend, self._graph(model))
         if name == "folded":
             return Autograd(folded(model, self._graph(model), channels_last=channels_last), backend)

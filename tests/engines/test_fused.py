@@ -66,6 +66,7 @@ def test_one_launch_reduces_every_rival(launches):
 
 @pytest.mark.parametrize("norm", NORMS)
 def test_the_dense_path_takes_no_input_gradient_in_pytorch(norm, monkeypatch):
+    pytest.importorskip("triton", minversion="3.6")
     layers = (
         nn.Linear(75, 131),
         nn.BatchNorm1d(131),

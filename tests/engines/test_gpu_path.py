@@ -95,6 +95,7 @@ def test_a_short_run_is_exact_and_agrees_with_the_cpu(device, engine):
     ],
 )
 def test_the_waits_for_the_host_do_not_grow_with_the_inputs_in_a_block(device, classes, options):
+    pytest.importorskip("triton", minversion="3.6")
     model, x, waits = mlp(classes=classes).cuda(), torch.rand(4, 12).cuda(), []
     for copies in (2, 6):  # Copies, since other inputs may need another round of a search.
         device.waits.clear()
@@ -105,6 +106,7 @@ def test_the_waits_for_the_host_do_not_grow_with_the_inputs_in_a_block(device, c
 
 @pytest.mark.parametrize("engine", ["plain", "stacked", "tensor_core"])
 def test_more_chunks_make_no_more_waits(device, engine):
+    pytest.importorskip("triton", minversion="3.6")
     model, x, waits = mlp().cuda(), torch.rand(1, 12), []
     for samples in (2, 6):
         device.waits.clear()
@@ -115,6 +117,7 @@ def test_more_chunks_make_no_more_waits(device, engine):
 
 @pytest.mark.parametrize("engine", ["plain", "tensor_core"])
 def test_the_chunk_follows_the_free_memory(device, engine):
+    pytest.importorskip("triton", minversion="3.6")
     model, chunks = mlp().cuda(), []
     for device.free_bytes in (2**18, 2**21):
         chunks.append(quick(model, torch.rand(1, 12), engine=engine, target="top2").settings["chunk"])
@@ -139,6 +142,7 @@ def test_the_fit_runs_beside_the_next_block(device, monkeypatch):
 
 
 def test_tensor_core_and_its_tiles_are_taken_when_they_win_and_the_choice_repeats(device, stopwatch):
+    pytest.importorskip("triton", minversion="3.6")
     model, x = mlp(), torch.rand(2, 12)
     expected = quick(model, x, radius=None)
     stopwatch(lambda engine: fast_tensor_core(engine) / (2 if getattr(engine, "tiles", None) == Tiles(64, 4) else 1))
@@ -152,6 +156,7 @@ def test_tensor_core_and_its_tiles_are_taken_when_they_win_and_the_choice_repeat
 
 
 def test_nothing_is_taken_that_is_no_faster(device, stopwatch):
+    pytest.importorskip("triton", minversion="3.6")
     timed = stopwatch(lambda engine: 1000)
     settings = quick(mlp().cuda(), torch.rand(1, 12), target="top2").settings
     assert (settings["engine"], settings["precision"]) == ("plain", "float32")
@@ -168,6 +173,7 @@ def test_nothing_is_compiled_for_a_run_that_would_not_pay_for_it(device, stopwat
 
 
 def test_a_fast_engine_that_is_wrong_on_the_device_is_not_taken(device, stopwatch, monkeypatch):
+    pytest.importorskip("triton", minversion="3.6")
     def wrong(engine, job, begin=TensorCore.begin):
         step = begin(engine, job)
         return lambda start, count: step(start, count) or job.maxima.mul_(1.05)
@@ -180,6 +186,7 @@ def test_a_fast_engine_that_is_wrong_on_the_device_is_not_taken(device, stopwatc
 
 
 def test_an_engine_that_fails_on_a_full_chunk_leaves_the_run_to_the_others(device, stopwatch):
+    pytest.importorskip("triton", minversion="3.6")
     stopwatch(lambda engine: 1 / 0 if isinstance(engine, TensorCore) else 1000)
     settings = quick(mlp().cuda(), torch.rand(1, 12), target="top2").settings
     assert settings["engine"] == "plain"
@@ -253,6 +260,7 @@ def test_a_run_tunes_once_for_all_its_blocks_and_resumes_in_its_own_precision(de
 
 
 def test_the_self_test_on_a_gpu(device, monkeypatch):
+    pytest.importorskip("triton", minversion="3.6")
     monkeypatch.setattr(selftest, "NETWORKS", ("MLP",))
     monkeypatch.setattr(selftest, "_SECONDS", 0)
     monkeypatch.setattr(selftest, "_INPUTS", 1)
