@@ -174,6 +174,7 @@ def test_nothing_is_compiled_for_a_run_that_would_not_pay_for_it(device, stopwat
 
 def test_a_fast_engine_that_is_wrong_on_the_device_is_not_taken(device, stopwatch, monkeypatch):
     pytest.importorskip("triton", minversion="3.6")
+
     def wrong(engine, job, begin=TensorCore.begin):
         step = begin(engine, job)
         return lambda start, count: step(start, count) or job.maxima.mul_(1.05)
