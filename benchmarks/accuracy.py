@@ -1,6 +1,7 @@
 """Measures the tables of docs/fit.md, docs/screening.md and docs/engines.md on real networks, and rewrites them.
 
     PYCLEVER_TEST_DATA=... python benchmarks/accuracy.py [steadiness] [screening] [imagenet] [precision] [simulation]
+        [tolerance]
 
 Nothing here is timed. All of it takes most of an hour on two slow cores.
 """
@@ -14,7 +15,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import subjects
 from pyclever import CleverWarning, clever, fit_reverse_weibull
+from pyclever.scoring.stopping import WIDER_POINTS
 from tables import publish
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
@@ -33,6 +36,15 @@ NETWORKS = {
     "cifar10_resnet4b_standard": (20, 50, 20, 16),
     "cifar10_resnet4b_pgd": (20, 50, 20, 16),
     "cifar10_resnet20": (10, 20, 20, 16),
+}
+# For each network, the inputs and the norms on which tolerance= is measured.
+STOPPED = {
+    "mnist_mlp_standard": (200, (2, math.inf)),
+    **{f"mnist_convsmall_{training}": (60, (2, math.inf)) for training in ("standard", "pgd", "diffai")},
+    **{f"mnist_cnn7_{training}": (8, (2, math.inf)) for training in ("standard", "distilled")},
+    **{f"cifar10_resnet4b_{training}": (60, (2, math.inf)) for training in ("standard", "pgd")},
+    "cifar10_resnet20": (10, (2, math.inf)),
+    "resnet18": (2, (2,)),
 }
 
 
@@ -129,10 +141,30 @@ def precision():
     publish("engines.md", "precision", ["network", "float32", "float16", "bfloat16"], rows)
 
 
+def tolerance():
+    """On test images from the 1,001st on. The rule's constants were chosen on the first 300."""
+    rows = []
+    for name, (inputs, norms) in STOPPED.items():
+        if name == "resnet18":
+            model, x = subjects.resnet18()
+        else:
+            model, x = real.model_and_inputs(name, 1000 + inputs)
+        each, x = [], x[-inputs:]
+        for norm in norms:
+            full, early = (clever(model, x, norm=norm, target="top2", tolerance=one) for one in (None, 0.05))
+            each.append(torch.stack([early.score / full.score, full.points, early.points + WIDER_POINTS]))
+        ratios, most, taken = torch.cat(each, 1)
+        cells = [f"{most.sum() / taken.sum():.1f}×", f"{((ratios - 1).abs() <= 0.1).float().mean():.0%}"]
+        rows.append([name, len(ratios), *cells, f"{(ratios > 1.3).float().mean():.1%}", f"{ratios.max():.2f}"])
+        print(*rows[-1], flush=True)
+    header = ["network", "scores", "fewer points", "within 10%", "more than 30% above", "largest ratio"]
+    publish("stopping.md", "tolerance", header, rows)
+
+
 if __name__ == "__main__":
     if real.DATA is None:
         sys.exit("Set PYCLEVER_TEST_DATA to the folder of real models and data.")
     warnings.filterwarnings("ignore", "With only", CleverWarning)
-    parts = {part.__name__: part for part in (simulation, screening, steadiness, precision, imagenet)}
+    parts = {part.__name__: part for part in (simulation, screening, steadiness, precision, imagenet, tolerance)}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -23,7 +23,7 @@ Allocation<T> allocate(size_t count) {
   void* memory = nullptr;
   if (posix_memalign(&memory, alignment, bytes + 1) != 0) throw std::bad_alloc();
 #ifdef MADV_HUGEPAGE
-  if (alignment == kLargePage && !getenv("NOHUGE")) madvise(memory, bytes, MADV_HUGEPAGE);
+  if (alignment == kLargePage) madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
   return Allocation<T>(static_cast<T*>(memory));
 }

@@ -97,7 +97,8 @@ void Network::run(const Chunk& chunk, float* norms, int threads, const std::func
   parallel_for((rows + kLanes - 1) / kLanes, threads, [&](int64_t group, int worker) {
     Memory& memory = memory_[worker];
     if (!memory.elements) {
-      memory = {allocate<Element>(layout_.elements), allocate<Element>(scratch_), allocate<LaneMask>(layout_.masks), {}};
+      memory = {
+          allocate<Element>(layout_.elements), allocate<Element>(scratch_), allocate<LaneMask>(layout_.masks), {}};
     }
     const Workspace space{memory.elements.get(), memory.masks.get(), memory.scratch.get()};
     const int64_t first = group * kLanes, lanes = std::min<int64_t>(kLanes, rows - first);

@@ -27,11 +27,11 @@ enum class StepKind {
   Gather,     // Each output element sums, over its terms, a source element times the term's weight.
   MaxPool,    // Each output pixel is the largest of its terms. It writes one mask for each term and channel.
   Unpool,     // Each output pixel sums its terms where the MaxPool term that `taps` names was the largest.
-  Scale,      // The input's channels from `first_channel` on, times the weights: those of `tap_count` pixels, or of one.
-  Join,       // The input's channels, and then the other operand's.
-  Multiply,   // The input times the other operand.
-  Sum,        // One pixel: the sum of `tap_count` input pixels, each times the other operand's if any, times a weight.
-  Activate,   // A function of each element. It writes the derivatives to the other operand.
+  Scale,     // The input's channels from `first_channel` on, times the weights: those of `tap_count` pixels, or of one.
+  Join,      // The input's channels, and then the other operand's.
+  Multiply,  // The input times the other operand.
+  Sum,       // One pixel: the sum of `tap_count` input pixels, each times the other operand's if any, times a weight.
+  Activate,  // A function of each element. It writes the derivatives to the other operand.
   Normalise,  // LayerNorm, with eps as its weight. It writes each pixel and 1 / deviation to the other operand.
   NormaliseBack,
 };

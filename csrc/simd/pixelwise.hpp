@@ -103,7 +103,8 @@ inline void normalise_back(const Step& step, const Workspace& space, Rows rows) 
     const PixelEnding end = ending[row];
     for (int64_t c = 0; c < channels; ++c) {
       end.of(c, [&](int part) {
-        return (parts(g + c)[part] - share * (sum[part] + parts(y + c)[part] * along[part])) * parts(y + channels)[part];
+        return (parts(g + c)[part] - share * (sum[part] + parts(y + c)[part] * along[part])) *
+               parts(y + channels)[part];
       });
     }
   }

@@ -24,7 +24,7 @@ PYCLEVER_INLINE void multiply_tile(const Terms& rows, const float* weights, cons
   Vector first[N], second[N];
 #pragma GCC unroll 6
   for (int n = 0; n < N; ++n) first[n] = bias ? bias[n] - Vector{} : Vector{}, second[n] = Vector{};
-  const auto add = [&](Vector * sums, int64_t term, int64_t k) __attribute__((always_inline)) {
+  const auto add = [&](Vector* sums, int64_t term, int64_t k) __attribute__((always_inline)) {
     const Vector value = *parts(rows.in[rows.sources[term]] + k);
     const float* weight = weights + (rows.taps[term] * depth + k) * N;
 #pragma GCC unroll 6

@@ -10,6 +10,7 @@ FLAGS = (
     "target",
     "batches",
     "samples",
+    "tolerance",
     "screen",
     "anchor",
     "order",
@@ -31,6 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--target", type=common.index_or_name, help="a class index, top2, least_likely or random (default: untargeted)")
     add("--batches", type=int, help="maxima to fit (default: 50)")
     add("--samples", type=int, help="points in a batch (default: 64)")
+    add(
+        "--tolerance",
+        type=float,
+        help="such as 0.05: stop sampling an input once its score is unlikely to fall by more",
+    )
     add("--no-screen", dest="screen", action="store_false", help="give every rival the full budget")
     add("--no-anchor", dest="anchor", action="store_false", help="ignore the gradient at the input, as the paper does")
     add("--order", type=int, help="2 for the second-order score of a smooth model in L2 (default: 1)")

@@ -11,18 +11,26 @@ from pyclever.graph.interpreter import as_recorded, run
 from pyclever.graph.nodes import Graph, Node
 from pyclever.graph.operations import Convolution
 from pyclever.graph.passes import rewritten
+from pyclever.graph.tokens import pick_token_early
 
 
 def folded(model: Model, graph: Graph, *, channels_last: bool) -> Model:
-    """The model that runs a folded graph. Raises UnsupportedError if it has no convolution that could gain."""
+    """The model that runs a folded graph. Raises UnsupportedError if nothing in it could gain."""
     nodes = [(node, node.operation) for node in graph.nodes if isinstance(node.operation, Convolution)]
-    if not any(node.call is None or (channels_last and one.weight.ndim == 4) for node, one in nodes):
+    gains = any(node.call is None or (channels_last and one.weight.ndim == 4) for node, one in nodes)
+    if not gains and pick_token_early(graph) is graph:
         raise UnsupportedError("it has no convolution to rewrite")
-    # A tensor of one channel is in both orders at once, and PyTorch's convolution gets some such shapes wrong.
-    if channels_last and not any(_reads_one_channel(one) for _, one in nodes[1:]):
-        graph = rewritten(graph, _in_channels_last)
+    graph = rewritten_for_pytorch(graph, channels_last=channels_last)
     # The graph holds the copy that protects the points from a model that writes to its input.
     return model.computed_by(partial(run, graph, rule=as_recorded), writes_input=False)
+
+
+def rewritten_for_pytorch(graph: Graph, *, channels_last: bool) -> Graph:
+    convolutions = [node.operation for node in graph.nodes if isinstance(node.operation, Convolution)]
+    # A tensor of one channel is in both orders at once, and PyTorch's convolution gets some such shapes wrong.
+    if channels_last and not any(map(_reads_one_channel, convolutions[1:])):
+        graph = rewritten(graph, _in_channels_last)
+    return pick_token_early(graph)
 
 
 def _reads_one_channel(convolution: Convolution) -> bool:

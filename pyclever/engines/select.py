@@ -1,5 +1,6 @@
 """Building engines, and admitting each only after it has matched the original model on a probe."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +13,8 @@ from pyclever.engines.autograd import Autograd
 from pyclever.engines.base import ClassPairs, Engine
 from pyclever.engines.compiling import Compiled
 from pyclever.engines.dense import FusedDense
-from pyclever.engines.folding import folded
+from pyclever.engines.differences import Differences
+from pyclever.engines.folding import folded, rewritten_for_pytorch
 from pyclever.engines.graphed import Graphed
 from pyclever.engines.lanes.engine import Lanes
 from pyclever.engines.loop import Loop
@@ -39,7 +41,7 @@ class Variant:
     """An engine, and how it runs."""
 
     name: str
-    precision: str | None = None  # "tf32" or "float16", where that is below the precision of the original model.
+    precision: str | None = None  # "tf32", "float16" or "bfloat16", where that is below the original model's.
     tiles: Tiles | None = None
 
     def __str__(self) -> str:
@@ -97,6 +99,11 @@ class EngineSelector:
         self._built.pop(variant, None)
         self.refusals[variant] = f"it failed in a trial ({first_line(error)})"
 
+    def largest_activation(self) -> int:
+        """In elements for one point, as far as a graph has shown."""
+        graphs = [graph for graph in self._graphs.values() if isinstance(graph, Graph)]
+        return max((node.multiple * math.prod(node.shape or ()) for one in graphs for node in one.nodes), default=1)
+
     def notes(self) -> list[str]:
         """Why engines were passed over, and why a graph ran eagerly."""
         notes = [f"not {variant}: {reason}" for variant, reason in self.refusals.items()]
@@ -133,9 +140,8 @@ class EngineSelector:
         raise UnsupportedError(reason)
 
     def _has_the_same_logits(self, engine: Engine, variant: Variant) -> bool:
-        if variant.name != "folded":  # The others give no logits, or run the original or this one.
-            return True
-        assert isinstance(engine, Autograd)
+        if variant.name != "folded" or not isinstance(engine, Autograd):
+            return True  # The others give no logits, or run the original or this one.
         x = self._inputs[: min(self.plain.chunk, _PROBE_POINTS)].view(-1, *engine.model.shape)
         found, expected = (replace(self.plain, model=model).logits(x) for model in (engine.model, self.plain.model))
         return not logits_differ(found, expected, self._tolerance(variant)).any()
@@ -156,6 +162,9 @@ class EngineSelector:
             if (program := self.program(variant)) is None:
                 raise UnsupportedError(self.refusals[variant])
             return TensorCore(program, backend, variant.tiles)
+        if variant.precision == "bfloat16":
+            graph = rewritten_for_pytorch(self._graph(self.plain.model), channels_last=channels_last)
+            return Differences(self.plain.model, backend, graph)
         model = in_precision(self.plain.model, variant.precision)
         if name == "plain":
             return Autograd(model, backend)

@@ -13,12 +13,14 @@ from pyclever.engines.loop import Loop
 from pyclever.engines.run_tuning import CURRENT_RUN
 from pyclever.engines.select import EngineSelector, Variant
 from pyclever.engines.trials import Choice, Trials
+from pyclever.errors import UnsupportedError
 from pyclever.graph.symbols import OF_THE_BATCH
 from pyclever.threat.balls import Balls
 
 # Below so many chunks, the budget does not cover the first timing and one trial. It is a share of the expected time.
 _FEWEST_CHUNKS, _BUDGET = 200, 0.05
 _FEWEST_GPU_CHUNKS, _GPU_BUDGET = 80, 0.1
+_CACHED_ELEMENTS = 2**22  # A CPU is slower on larger activations: they leave its cache, and each gets new pages.
 
 # Timings vary and choices change the rounding, so a call that is repeated must get its first choice again. These are
 # the winners of its trials, the fastest last. Only names and numbers are kept.
@@ -39,7 +41,12 @@ class Request:
 def choose(selector: EngineSelector, balls: Balls, pairs: ClassPairs, request: Request) -> tuple[Choice, list[str]]:
     """The choice for a call of which the balls and the class pairs are typical, and notes on how it was made."""
     on_gpu = selector.plain.model.device.type == "cuda" and selector.plain.backend.NAME == "triton"
-    if request.engine != "auto":
+    model = selector.plain.model
+    if request.precision == "bfloat16" and (model.dtype, model.autocast) == (torch.float32, None):
+        variants = [Variant("folded", "bfloat16")]
+        if not selector.engine(variants[0]):
+            raise UnsupportedError(selector.refusals[variants[0]])
+    elif request.engine != "auto":
         if request.engine == "tensor_core" and request.precision in ("tf32", "bfloat16"):
             raise ValueError(f"engine='tensor_core' computes in float16 or float32, and not in {request.precision}")
         halves = request.engine == "tensor_core" and request.precision != "float32"
@@ -85,7 +92,8 @@ def _first_chunk(selector: EngineSelector, variant: Variant) -> int:
         return selector.plain.chunk
     chunk = min(default_chunk(selector.plain.model), selector.plain.chunk)
     if variant.name != "lanes":
-        return chunk
+        fitting = _CACHED_ELEMENTS // selector.largest_activation()
+        return min(chunk, max(fitting, 2))
     full = LANES * torch.get_num_threads()  # Its memory goes by threads, and a chunk only has to keep them busy.
     return -(-chunk // full) * full
 

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,11 @@ def fit_reverse_weibull(maxima: Any, *, penalty: float = DEFAULT_PENALTY) -> Wei
     if failed := np.count_nonzero(fit.status == "nonfinite"):
         warn(f"{failed} of {fit.status.size} fits have NaN or infinite maxima: they are NaN, with status 'nonfinite'.")
     return fit
+
+
+def table_fitter(backend: str) -> Callable[[np.ndarray, float], np.ndarray]:
+    """The reference's is imported only when it is needed, since SciPy takes most of a second."""
+    return import_module("pyclever.fit.reference" if backend == "reference" else "pyclever.fit.native").fit_table
 
 
 def warn_if_few(count: int) -> None:

@@ -12,7 +12,18 @@ _MUST_AGREE = {
     "radius": "the radius",
     "target": "the target",
 }
-_SHOULD_AGREE = ("attack", "steps", "queries", "restarts", "eight_bit", "batches", "samples", "order", "anchor")
+_SHOULD_AGREE = (
+    "attack",
+    "steps",
+    "queries",
+    "restarts",
+    "eight_bit",
+    "batches",
+    "samples",
+    "tolerance",
+    "order",
+    "anchor",
+)
 
 
 def differences(records: Sequence[Record]) -> list[str]:

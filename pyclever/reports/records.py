@@ -29,6 +29,7 @@ _IF_SET = (
     "eight_bit",
     "batches",
     "samples",
+    "tolerance",
     "transform",
 )
 _IF_UNUSUAL = {"adaptive": True, "order": 1, "anchor": True, "screen": True, "precision": "auto"}

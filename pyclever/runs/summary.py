@@ -13,7 +13,10 @@ FEWEST_FOR_CHANCE = 20
 
 
 def header_of(task: Task) -> list[str]:
-    return ["id", "label", *task.COLUMNS, "correct", "error", *(["clip"] if task.settings.get("eight_bit") else [])]
+    optional = [
+        column for column, setting in (("clip", "eight_bit"), ("points", "tolerance")) if task.settings.get(setting)
+    ]
+    return ["id", "label", *task.COLUMNS, "correct", "error", *optional]
 
 
 def write_results(folder: Folder, task: Task, inputs: Inputs, *, retried: bool = True) -> list[Row]:

@@ -16,7 +16,7 @@ from pyclever.errors import naming_inputs
 from pyclever.layouts import as_frames
 from pyclever.loaders.data.inputs import Inputs
 from pyclever.methods import pinned
-from pyclever.progress import reporting
+from pyclever.progress import reporting, shortcuts_of
 from pyclever.runs.description import Description
 from pyclever.runs.examples import save_block, save_clip
 from pyclever.runs.files import Row, rows_from, write_csv, write_json
@@ -34,6 +34,7 @@ from pyclever.threat.bounds import Bounds
 _MOST_INPUTS, _BLOCK_ELEMENTS = 512, 2**22  # In one call.
 _GPU_BLOCK = (4096, 2**25)
 _SPOT_CHECKS = 4  # Of the other writers' inputs, besides all of this one's.
+_SHORTCUTS = ("measure a random part of the inputs with sample", "divide them among machines with shard")
 _TUNING = (
     "backend",
     "backend_reason",
@@ -173,7 +174,7 @@ class Writer:
         with (
             pinned(self.manifest["methods"]),
             tuning_as_one(len(todo), precision),
-            reporting(shown, len(todo)) as advance,
+            reporting(shown, len(todo), [*shortcuts_of(self.task.settings), *_SHORTCUTS]) as advance,
             closing(stream(self.inputs, todo, self.shape, self.most)) as reads,
         ):
             while block := list(islice(reads, size)):

@@ -16,6 +16,7 @@ from pyclever.scoring.estimation import ScoreOptions
 from pyclever.scoring.radius import parse_radius
 from pyclever.scoring.result import CleverResult
 from pyclever.scoring.shield import shield_scores
+from pyclever.scoring.stopping import parse_tolerance
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.norms import parse_norm
 from pyclever.threat.targets import parse_target
@@ -30,6 +31,7 @@ def clever(
     target: Any = None,
     batches: int = 50,
     samples: int = 64,
+    tolerance: float | None = None,
     bounds: Any = (0.0, 1.0),
     seed: int = 0,
     screen: bool = True,
@@ -60,7 +62,9 @@ def clever(
         target: None for the least score over all rivals; a class; a class for each input; "top2", "least_likely" or
             "random".
         batches: The number of maxima to fit. At least 5; below 20, a CleverWarning.
-        samples: Points in a batch.
+        samples: Points in a batch; with `tolerance`, the most.
+        tolerance: A share such as 0.05. Sampling of an input stops once the remaining points are unlikely to lower its
+            score by more than that, and the result's `points` says where. None always takes the full budget.
         bounds: (lower, upper), numbers or tensors that broadcast to one input, or None. Points are clipped to them.
         seed: From 0 to 2**64 - 1. It gives the same perturbations for every input, model and backend.
         screen: When untargeted, give the full budget only to the rivals that can plausibly be the nearest. Their
@@ -111,6 +115,7 @@ def clever(
         target=parse_target(target, len(x)),
         batches=count("batches", batches, least=FEWEST_MAXIMA),
         samples=count("samples", samples),
+        tolerance=parse_tolerance(tolerance),
         bounds=box,
         seed=whole_number("seed", seed, least=0, most=2**64 - 1),
         screen=flag("screen", screen) and target is None,
@@ -136,5 +141,7 @@ def _require_second_order(options: ScoreOptions) -> None:
         raise ValueError("order=2 is defined for L2 alone: pass norm=2, or order=1")
     if options.transform is not None:
         raise ValueError("order=2 needs a twice-differentiable model, and a transform has no derivatives: use order=1")
+    if options.tolerance is not None:
+        raise ValueError("tolerance is defined for first-order scores: leave it out, or pass order=1")
     if options.engine not in ("auto", "plain"):
         raise ValueError(f"engine={options.engine!r} has no second derivatives: order=2 runs the model as it is")

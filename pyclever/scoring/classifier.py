@@ -9,15 +9,17 @@ from torch import Tensor
 
 from pyclever.adapter.model import Model
 from pyclever.adapter.session import HALVES, adapted, warn_of_the_output
-from pyclever.backends.base import STREAM_VERSION
+from pyclever.backends.base import STREAM_VERSION, Backend
 from pyclever.backends.select import choose_backend
-from pyclever.errors import warn
+from pyclever.engines.differences import BFLOAT16
+from pyclever.errors import UnsupportedError, warn
 from pyclever.fit.api import warn_if_few
 from pyclever.fit.result import DEFAULT_PENALTY
-from pyclever.progress import reporting
+from pyclever.progress import reporting, shortcuts_of
 from pyclever.scoring.estimation import ScoreOptions
 from pyclever.scoring.measure import measure
 from pyclever.scoring.result import CleverResult
+from pyclever.scoring.rows import ScoreRows
 from pyclever.threat.balls import require_representable, typical_step
 
 Progress = bool | Callable[[float], object]
@@ -36,8 +38,8 @@ def classifier_scores(
         chosen, reason = choose_backend(options.backend, net.device, net.dtype)
         warn_if_few(options.batches)
         _warn_of(net)
-        with reporting(progress, len(x)) as advance:
-            score_rows, choices = measure(net, chosen, x, options, advance)
+        with reporting(progress, len(x), shortcuts_of(vars(options))) as advance:
+            net, score_rows, choices = _measured(net, chosen, x, options, advance)
     score_rows.warn_of_doubts()
     settings = {
         **vars(options),
@@ -52,6 +54,25 @@ def classifier_scores(
     result = score_rows.result(chosen.NAME, settings)
     _warn_if_rounded_away(net, x, typical_step(options.norm, result.radius.nanmedian().item(), x[0].numel()))
     return result
+
+
+def _measured(
+    model: Model, backend: Backend, x: Tensor, options: ScoreOptions, advance: Callable[[float], object]
+) -> tuple[Model, ScoreRows, dict[str, Any]]:
+    """On a CPU, bfloat16 is tried on differences from the float32 model, before autocast. Also returns that model."""
+    on_differences = (
+        (model.autocast, model.device.type, options.order) == (torch.bfloat16, "cpu", 1)
+        and options.engine in ("auto", "folded")
+        and BFLOAT16.version() > 1
+    )
+    if not on_differences:
+        return model, *measure(model, backend, x, options, advance)
+    try:
+        return (exact := replace(model, autocast=None)), *measure(exact, backend, x, options, advance)
+    except UnsupportedError as error:
+        score_rows, choices = measure(model, backend, x, options, advance)
+        notes = f"under autocast, and not on differences: {error}", choices["engine_reason"]
+        return model, score_rows, {**choices, "engine_reason": "; ".join(filter(None, notes))}
 
 
 def _warn_of(model: Model) -> None:

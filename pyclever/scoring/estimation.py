@@ -11,9 +11,12 @@ from torch import Tensor
 from pyclever.adapter.outputs import Output
 from pyclever.engines.curvature import Curvature, refuse_hidden_kinks
 from pyclever.scoring.margins import Margins
-from pyclever.scoring.screening import Candidates, screen
+from pyclever.scoring.screening import STAGES, Candidates, admitted
 from pyclever.scoring.spot_check import SpotCheck
+from pyclever.scoring.stopping import StoppingRule, checkpoints
 from pyclever.threat.bounds import Bounds
+
+_FEWEST_FIRST, _MOST_FIRST = 16, 1024  # Points whose norms are kept one by one, where nothing is screened.
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class ScoreOptions:
     target: str | int | list[int] | None
     batches: int
     samples: int
+    tolerance: float | None
     bounds: Bounds
     seed: int
     screen: bool
@@ -43,12 +47,13 @@ class Estimates:
     """CPU tensors, (inputs, columns) unless said."""
 
     radii: Tensor  # (inputs,)
-    scored: Tensor  # True for the rivals that got the full budget.
+    scored: Tensor  # True for the rivals that were not screened out.
     classes: Tensor
     maxima: Tensor  # (inputs, columns, batches)
     anchors: Tensor  # The norms at the inputs, or 0. For a second-order score, these and the maxima are of Hessians.
     slopes: Tensor | None  # For a second-order score, the gradient norms at the inputs.
     doubtful: Tensor  # (inputs,) The engine's results for these must not be used.
+    points: Tensor  # (inputs,) Behind each scored rival's maxima.
 
 
 def estimate(
@@ -58,36 +63,55 @@ def estimate(
     advance: Callable[[int], object],
     check: SpotCheck | None = None,
 ) -> Estimates:
-    candidates, maxima = (_gradient_norms if options.order == 1 else _hessian_norms)(margins, rivals, options, advance)
+    sampled = (_gradient_norms if options.order == 1 else _hessian_norms)(margins, rivals, options, advance)
+    candidates, maxima, samples = sampled
     slopes = candidates.margins.anchors(candidates.alive).cpu() if options.order == 2 else None
-    doubtful = (
-        check.failures(candidates.margins, candidates.alive, maxima) if check else torch.zeros_like(margins.nonfinite)
-    )
+    doubtful = check.failures(candidates, maxima) if check else torch.zeros_like(margins.nonfinite)
     found = margins.balls.radii, candidates.alive, candidates.margins.classes, maxima, candidates.anchors
     radii, scored, classes, maxima, anchors = (tensor.cpu() for tensor in found)
-    return Estimates(radii, scored, classes, maxima, anchors, slopes, doubtful.cpu())
+    return Estimates(radii, scored, classes, maxima, anchors, slopes, doubtful.cpu(), samples.cpu() * options.batches)
 
 
 def _gradient_norms(
     margins: Margins, rivals: Tensor, options: ScoreOptions, advance: Callable[[int], object]
-) -> tuple[Candidates, Tensor]:
-    """The rivals that got the full budget, and their batch maxima."""
-    total, samples = options.batches * options.samples, options.samples
-    if options.screen and rivals.sum(1).max() > 1:
-        candidates = screen(margins, rivals, total=total, anchor=options.anchor, advance=advance)
+) -> tuple[Candidates, Tensor, Tensor]:
+    """The rivals that were not screened out, their batch maxima, and the size of each input's batches.
+
+    Screening, stopping and the spot check read the norms at the stream's first points, one by one. With the later
+    points those make the same batches as if nothing had read them.
+    """
+    total, going = options.batches * options.samples, torch.ones_like(margins.nonfinite)
+    stages = [*STAGES] if options.screen and rivals.sum(1).max() > 1 else []
+    stops = checkpoints(options.batches, options.samples) if options.tolerance else []
+    rule = StoppingRule(options.batches, total, options.tolerance or 0.0)
+    if stages:
+        candidates = admitted(margins, rivals, total=total, anchor=options.anchor, advance=advance)
     else:
         no_norms = margins.values.new_empty(*rivals.shape, 0)
         candidates = Candidates(margins, rivals, no_norms, margins.anchors(rivals & options.anchor)).keeping(rivals)
-    # Screening ran on the stream's first points, so with the rest they make the same batches as without screening.
-    screened = candidates.norms.shape[2]
-    maxima = candidates.margins.maxima(candidates.alive, range(screened, total), samples, advance)
-    batch = torch.arange(screened, device=maxima.device) // samples
-    return candidates, maxima.scatter_reduce_(2, batch.expand_as(candidates.norms), candidates.norms, "amax")
+        one_chunk = min(max(margins.loop.chunk // len(rivals), _FEWEST_FIRST), _MOST_FIRST)
+        candidates = candidates.extended(min(one_chunk, total, *stops), going, advance)
+    samples = torch.full_like(margins.predicted, options.samples)
+    for points in sorted(points for points in {*stages, *stops} if points < total):
+        candidates = candidates.extended(points, going, advance)
+        if points in stops:
+            stopping = going & rule.settled(candidates)
+            samples, going = samples.masked_fill(stopping, points // options.batches), going & ~stopping
+            advance(int(stopping.sum()) * (total - points))
+            if not going.any():
+                break
+        if points in stages:
+            candidates = candidates.screened(going)
+    norms = candidates.norms
+    later = range(norms.shape[2], total)
+    maxima = candidates.margins.maxima(candidates.alive & going[:, None], later, options.samples, advance)
+    batch = (torch.arange(later.start, device=norms.device) // samples[:, None, None]).clamp(max=options.batches - 1)
+    return candidates, maxima.scatter_reduce_(2, batch.expand_as(norms), norms, "amax"), samples
 
 
 def _hessian_norms(
     margins: Margins, rivals: Tensor, options: ScoreOptions, advance: Callable[[int], object]
-) -> tuple[Candidates, Tensor]:
+) -> tuple[Candidates, Tensor, Tensor]:
     loop = margins.loop
     for i, nearest in enumerate(margins.values.masked_fill(~rivals, math.inf).argmin(1)):
         ball, pairs = margins.part(nearest.new_tensor([i]), nearest.view(1, 1))
@@ -96,4 +120,8 @@ def _hessian_norms(
     at_inputs = replace(curved, balls=margins.balls.resized(torch.zeros_like(margins.balls.radii)))
     anchors = at_inputs.maxima(rivals & options.anchor, range(1), 1)[:, :, 0]
     maxima = curved.maxima(rivals, range(options.batches * options.samples), options.samples, advance)
-    return Candidates(margins, rivals, maxima[:, :, :0], anchors), maxima
+    return (
+        Candidates(margins, rivals, maxima[:, :, :0], anchors),
+        maxima,
+        torch.full_like(margins.predicted, options.samples),
+    )

@@ -23,12 +23,14 @@ from pyclever.scoring.margins import Margins
 from pyclever.scoring.radius import RadiusSearch
 from pyclever.scoring.rows import ScoreRows
 from pyclever.scoring.spot_check import SpotCheck
+from pyclever.scoring.stopping import checkpoints
 from pyclever.threat.balls import balls_around
 from pyclever.threat.targets import choose_rivals
 
 # The most inputs, rivals, maxima and elements that one block holds. A GPU needs enough to fill it at every stage.
 _BLOCK, _GPU_BLOCK = (64, 2**12, 2**15, 2**24), (2048, 2**17, 2**22, 2**26)
 _TYPICAL_SURVIVORS, _TIMED_RIVALS = 3, 9
+_KEPT_SHARE = 32  # So many of the norms that are kept for stopping count as one maximum.
 
 
 @dataclass(frozen=True)
@@ -76,12 +78,14 @@ def measure(
     radii = torch.full((len(x),), radius, dtype=model.accurate_dtype, device="cpu")
     score_rows = ScoreRows(logits, predicted, targets, radii, options.batches)
     wanted, total = rivals.any(1).nonzero().flatten(), options.batches * options.samples
-    advance(len(x) - len(wanted))
     if len(wanted) == 0:
+        advance(len(x))
         return score_rows, {"engine": "plain", "engine_reason": "no input has a rival", "chunk": plain.chunk}
 
     inputs, most = _Inputs(plain, x, logits, predicted, rivals, options), int(rivals.sum(1).max())
-    kept = options.batches * (min(most, _TIMED_RIVALS) if options.screen else most)
+    stops = checkpoints(options.batches, options.samples) if options.tolerance else []
+    each = max(options.batches, max(stops, default=0) // _KEPT_SHARE)
+    kept = each * (min(most, _TIMED_RIVALS) if options.screen else most)
     sizes = zip(_BLOCK if on_cpu else _GPU_BLOCK, (1, most, kept, model.shape.numel()), strict=True)
     blocks = wanted.split(max(1, min(limit // size for limit, size in sizes)))
     first = inputs.margins_of(blocks[0])
@@ -92,6 +96,7 @@ def measure(
         name, precision = choice.variant.name, choice.variant.precision
     else:
         name, precision, loop, notes = "plain", None, plain, ["order=2 differentiates the original model twice"]
+    advance(len(x) - len(wanted))
     redone, check = 0, SpotCheck.of(name, precision, model)
 
     def estimates() -> Iterator[tuple[Tensor, Estimates]]:

@@ -13,7 +13,7 @@ from pyclever.methods import Method
 from pyclever.scoring.margins import Margins
 
 RADIUS_SEARCH = Method("radius", latest=2)  # The first took _MULTIPLE in L1 too, and _POINTS at any budget.
-_MULTIPLE, _L1_MULTIPLE = 4.0, 32.0  # A point of an L1 ball moves each element very little, and so meets few kinks.
+_MULTIPLE, _L1_MULTIPLE = 4.0, 16.0  # A point of an L1 ball moves each element very little, and so meets few kinks.
 _RANKED, _PILOTS = 9, 3  # Rivals whose gradients at the input are taken, and the nearest of those, which are sampled.
 _FEWEST_TRIALS, _MOST_TRIALS = 5, 20
 _RATIO, _POINTS = 3.0, 16  # Between two trial radii, and the most at each.

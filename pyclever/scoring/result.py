@@ -39,6 +39,8 @@ class CleverResult:
         scored: (N, K) True for the classes that were scored, so that NaN elsewhere is no failure.
         backend: "native", "triton" or "reference".
         settings: The arguments as they were understood and the choices that were made, as plain Python values.
+        points: (N,) The points behind each score: batches * samples, fewer where `tolerance` stopped the sampling, and
+            0 for an input that was not sampled. Those that found an automatic radius are not counted.
     """
 
     score: Tensor
@@ -57,6 +59,7 @@ class CleverResult:
     scored: Tensor
     backend: str
     settings: dict[str, Any]
+    points: Tensor
 
     def __len__(self) -> int:
         return len(self.score)
@@ -73,6 +76,7 @@ class CleverResult:
             "status": self.status,
             **{name: numbers(getattr(self, name)) for name in ("low", "high", "margin", "lipschitz", "radius")},
             "fit_status": self.fit.status.tolist(),
+            **({"points": self.points.tolist()} if self.settings.get("tolerance") else {}),
         }
 
     def __repr__(self) -> str:

@@ -1,8 +1,6 @@
 """From margins, maxima and fits to scores and statuses. This is where a failure must not turn into a number."""
 
 import math
-from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -11,6 +9,7 @@ from torch import Tensor
 
 from pyclever.backends.base import Backend
 from pyclever.errors import name_inputs, warn
+from pyclever.fit.api import table_fitter
 from pyclever.fit.result import DEFAULT_PENALTY, from_table, unfitted_row
 from pyclever.scoring.estimation import Estimates
 from pyclever.scoring.margins import equal_groups
@@ -26,11 +25,6 @@ _DOUBTS = {
 }
 
 
-def _fit_of(backend: Backend) -> Callable[[np.ndarray, float], np.ndarray]:
-    """The reference's is imported only when it is needed, since SciPy takes most of a second."""
-    return import_module("pyclever.fit.reference" if backend.NAME == "reference" else "pyclever.fit.native").fit_table
-
-
 class ScoreRows:
     """The rows of a result, filled in as the inputs are measured. Only each deciding rival's maxima are kept."""
 
@@ -44,6 +38,7 @@ class ScoreRows:
         self._fits = np.tile(unfitted_row(), (count, 1))
         self._by_class = {name: np.full(logits.shape, math.nan) for name in ("class_scores", "class_lipschitz")}
         self._scored = np.zeros(logits.shape, dtype=bool)
+        self._points = np.zeros(count, dtype=np.int64)
         self._partly_flat = np.zeros(count, dtype=bool)
         self._status = np.select(  # These stand for the inputs that are never measured.
             [self._predicted < 0, self._target == self._predicted],
@@ -54,6 +49,7 @@ class ScoreRows:
     def record(self, inputs: Tensor, found: Estimates, backend: Backend) -> None:
         """Fit and judge these inputs. The estimates are on the CPU."""
         self._radii[inputs.numpy()] = found.radii.double().numpy()
+        self._points[inputs.numpy()] = found.points.numpy()
         for rows, columns in equal_groups(found.scored):
             chosen = rows[:, None], columns
             parts = found.classes[chosen], found.maxima[chosen], found.anchors[chosen]
@@ -68,7 +64,7 @@ class ScoreRows:
         """
         rows, classes, data = inputs.numpy(), rivals.numpy(), maxima.double().numpy()
         floor = anchors.double().numpy()
-        table = _fit_of(backend)(data.reshape(-1, data.shape[2]), DEFAULT_PENALTY).reshape(*classes.shape, -1)
+        table = table_fitter(backend.NAME)(data.reshape(-1, data.shape[2]), DEFAULT_PENALTY).reshape(*classes.shape, -1)
         fit = from_table(table)
         radius = self._radii[rows, None]
         margin = self._logits[rows, self._predicted[rows], None] - self._logits[rows[:, None], classes]
@@ -136,4 +132,5 @@ class ScoreRows:
             scored=torch.from_numpy(self._scored),
             backend=backend,
             settings=settings,
+            points=torch.from_numpy(self._points),
         )

@@ -15,7 +15,7 @@ from pyclever.scoring.margins import Margins
 from pyclever.scoring.survey import survey
 
 # After so many points, the forecast is the largest norm times (slack + spreads * the norms' relative spread).
-_STAGES = ((32, 1.25, 5.0), (128, 1.15, 3.0), (512, 1.1, 2.0))
+STAGES = {32: (1.25, 5.0), 128: (1.15, 3.0), 512: (1.1, 2.0)}
 # Repeated norms mean that the points share a few linear regions. A region not yet met can be far steeper than their
 # spread suggests, so the forecast grows by this factor times the share of repeats.
 _REPEAT_SLACK = 1.5
@@ -35,6 +35,18 @@ class Candidates:
         margins, index = self.margins.narrowed(alive)
         return Candidates(margins, alive[index], self.norms[index], self.anchors[index])
 
+    def extended(self, points: int, going: Tensor, advance: Callable[[int], object]) -> "Candidates":
+        """With the norms at the stream's first so many points, which stay 0 for the inputs that are not `going`."""
+        done = self.norms.shape[2]
+        norms = self.margins.maxima(self.alive & going[:, None], range(done, points), 1, advance)
+        norms[:, :, :done] = self.norms
+        return replace(self, norms=norms)
+
+    def screened(self, going: Tensor) -> "Candidates":
+        """Without the rivals that the stage at this many points rules out."""
+        kept = self.may_win(self.forecast(*STAGES[self.norms.shape[2]])) | ~going[:, None]
+        return self.keeping(self.alive & kept)
+
     def forecast(self, slack: float, spreads: float) -> Tensor:
         together = 4 if self.norms.device.type == "cpu" else len(self.norms)  # Small temporaries, or few launches.
         parts = (tensor.split(together) for tensor in (self.norms, self.anchors, self.alive))
@@ -47,26 +59,11 @@ class Candidates:
         return ~(values / forecast > ceiling) | (forecast == 0)
 
 
-def screen(
+def admitted(
     margins: Margins, rivals: Tensor, *, total: int, anchor: bool, advance: Callable[[int], object]
 ) -> Candidates:
-    """Compare the masked rivals on the first of the `total` points."""
-    candidates = _admit(margins, rivals, range(min(_STAGES[0][0], total)), anchor, advance)
-    for points, slack, spreads in _STAGES:
-        if points >= total:
-            break
-        done = candidates.norms.shape[2]
-        norms = candidates.margins.maxima(candidates.alive, range(done, points), 1, advance)
-        norms[:, :, :done] = candidates.norms
-        candidates = replace(candidates, norms=norms)
-        candidates = candidates.keeping(candidates.alive & candidates.may_win(candidates.forecast(slack, spreads)))
-    return candidates
-
-
-def _admit(
-    margins: Margins, rivals: Tensor, points: range, anchor: bool, advance: Callable[[int], object]
-) -> Candidates:
     """Measure the most promising rivals, then any others that the survey, calibrated on those, cannot rule out."""
+    points = range(min(*STAGES, total))
     crowded = rivals.sum(1, keepdim=True) > _CROWD
     rough = survey(margins, rivals & crowded)
     promise = (margins.values / rough).nan_to_num(0.0, 0.0).masked_fill(~rivals, math.inf)
@@ -78,7 +75,7 @@ def _admit(
         candidates = replace(
             candidates, alive=candidates.alive | added, anchors=candidates.anchors + margins.anchors(added & anchor)
         )
-        ratios = (candidates.forecast(*_STAGES[0][1:]) / rough).log()
+        ratios = (candidates.forecast(*STAGES[min(STAGES)]) / rough).log()
         mean = _mean(ratios, candidates.alive)
         factor = mean + _SURVEY_SPREADS * _mean((ratios - mean).square(), candidates.alive).sqrt()
         factor = factor.maximum(ratios.masked_fill(~candidates.alive, -math.inf).amax(1, keepdim=True)).exp()
@@ -98,9 +95,14 @@ def _forecast(norms: Tensor, anchors: Tensor, alive: Tensor, *, slack: float, sp
     spread = spread.maximum(
         _mean(spread.square(), alive).sqrt()
     )  # Rivals share neurons: one's jumps warn of another's.
-    ordered = relative.sort(2).values
-    repeats = _mean((ordered.diff(dim=2) <= 2e-6 * ordered[:, :, 1:]).to(top.dtype).mean(2), alive)
+    repeats = _mean(share_of_repeats(relative), alive)
     return (top * (slack + spreads * spread)).maximum(anchors) * (1 + _REPEAT_SLACK * repeats)
+
+
+def share_of_repeats(norms: Tensor) -> Tensor:
+    """Along the last axis, the share of the norms that equal the next smaller one, up to rounding."""
+    ordered = norms.sort().values
+    return (ordered.diff() <= 2e-6 * ordered[..., 1:]).to(norms.dtype).mean(-1)
 
 
 def _mean(values: Tensor, mask: Tensor) -> Tensor:

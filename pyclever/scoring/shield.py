@@ -13,7 +13,7 @@ from pyclever.adapter.chunks import default_chunk
 from pyclever.adapter.session import adapted
 from pyclever.adapter.structure import Rejection
 from pyclever.fit.result import WeibullFit
-from pyclever.progress import reporting
+from pyclever.progress import reporting, shortcuts_of
 from pyclever.scoring.classifier import Progress, classifier_scores
 from pyclever.scoring.estimation import ScoreOptions
 from pyclever.scoring.result import CleverResult
@@ -76,7 +76,7 @@ def shield_scores(
     first: dict[tuple[int, int], _Part] = {}
     visited: dict[tuple[int, int], list[_Part]] = {}
     best, finished = torch.full_like(floors[:, 0], math.inf), 0
-    with reporting(progress, len(x)) as advance:
+    with reporting(progress, len(x), shortcuts_of(vars(options))) as advance:
         while True:
             least, classes = floors.min(1)
             pairs = [(i, int(classes[i])) for i in (least < best).nonzero().flatten().tolist()]
@@ -141,7 +141,7 @@ def _assembled(
     def column(name: str) -> Tensor:
         return torch.stack([getattr(part.result, name)[part.row] for part in rows])
 
-    columns: dict[str, Any] = {name: column(name) for name in ("target", "lipschitz", "radius", "maxima")}
+    columns: dict[str, Any] = {name: column(name) for name in ("target", "lipschitz", "radius", "maxima", "points")}
     ends: dict[str, Any] = {
         name: sample.score.new_tensor([np.max([part.value(name) for part in both]) for both in pairs])
         for name in ("score", "low", "high")

@@ -7,7 +7,7 @@ from torch import Tensor
 from pyclever.adapter.model import Model
 from pyclever.engines.autograd import Autograd
 from pyclever.engines.precision import logits_differ, relative_errors
-from pyclever.scoring.margins import Margins
+from pyclever.scoring.screening import Candidates
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,14 @@ class SpotCheck:
             tolerance, bool(precision) or engine in ("tensor_core", "fused_dense"), engine in ("folded", "stacked")
         )
 
-    def failures(self, margins: Margins, rivals: Tensor, maxima: Tensor) -> Tensor:
+    def failures(self, candidates: Candidates, maxima: Tensor) -> Tensor:
         """The inputs to measure again. Lost range concerns one input, and a wrong rewrite the whole block."""
+        margins, rivals = candidates.margins, candidates.alive
         suspects = rivals
         for points in (range(1), range(1, 3)):  # Rounding flips a ReLU at some points, so a suspect gets two more.
-            found, expected = (
-                replace(margins, loop=one).maxima(suspects, points, 1) for one in (margins.loop, margins.original)
-            )
-            suspects = suspects & ~(relative_errors(found, expected)[:, :, points.start :] <= self.tolerance).any(2)
+            expected = replace(margins, loop=margins.original).maxima(suspects, points, 1)
+            errors = relative_errors(candidates.norms[:, :, : points.stop], expected)
+            suspects = suspects & ~(errors[:, :, points.start :] <= self.tolerance).any(2)
         failed = suspects.any(1)
         if self.has_logits and isinstance(engine := margins.loop.engine, Autograd):
             x = margins.balls.centers.view(-1, *engine.model.shape)

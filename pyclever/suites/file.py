@@ -13,6 +13,7 @@ from pyclever.arguments import count, flag, non_negative, one_of, positive_numbe
 from pyclever.fit.result import FEWEST_MAXIMA
 from pyclever.loaders.pairing import DataSpec
 from pyclever.runs.kinds.distortion import METRICS
+from pyclever.scoring.stopping import parse_tolerance
 from pyclever.suites import entries
 from pyclever.suites.entries import AttackEntry, DefenceEntry, ModelEntry
 from pyclever.suites.folder import THREAT
@@ -112,10 +113,11 @@ def _clever(top: TomlTable, attacks: Sequence[AttackEntry]) -> dict[str, Any] | 
     if isinstance(switch := top.values.get("clever"), bool):
         return {} if switch else None
     with (table := top.table("clever")).blamed():
-        table.allow(("batches", "samples", "radius"))
+        table.allow(("batches", "samples", "radius", "tolerance"))
         found = dict(table.values)
         for key, least in (("batches", FEWEST_MAXIMA), ("samples", 1)):
             count(key, found.get(key, least), least=least)
+        parse_tolerance(found.get("tolerance"))
         if found.get("radius", "auto") != "auto":
             found["radius"] = positive_number("radius", non_negative("radius", found["radius"]))
             if len({one.arguments["norm"] for one in attacks} - {0, FLOW}) > 1:

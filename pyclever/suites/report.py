@@ -114,6 +114,7 @@ def _ranking(title: str, found: Sequence[Standing], cells: Sequence[StoredCell],
     for scored in [one.scored.manifest["settings"] for one in found if one.scored and one.scored.manifest][:1]:
         radius = worded("radius", scored["radius"])
         settings["CLEVER"] = f"{scored['batches']} × {scored['samples']} points, radius {radius}"
+        settings["CLEVER"] += f", tolerance {scored['tolerance']}" if scored.get("tolerance") else ""
     alarms = []
     if all(one.names["baseline"] for one in cells):
         alarms.append("Only noise was tried under this threat model, so these figures say nothing of robustness.")

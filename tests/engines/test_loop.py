@@ -26,7 +26,7 @@ def limited(model, fits):
 def test_running_out_of_memory_halves_the_chunk_and_goes_on(screen, after):
     model, x, calls, done = convnet().eval(), torch.rand(7, 3, 8, 8), itertools.count(), []
     tight = limited(model, lambda rows: next(calls) < after or rows <= 5)
-    result = quick(tight, x, chunk=48, screen=screen, progress=done.append)
+    result = quick(tight, x, chunk=48, screen=screen, engine="plain", progress=done.append)
     assert 3 <= result.settings["chunk"] <= 5
     assert sum(done) == pytest.approx(7)
     assert_close(result.maxima, quick(model, x, screen=screen).maxima)
@@ -77,7 +77,7 @@ def test_ctrl_c_reaches_a_long_call_into_the_core(monkeypatch, request):
     left_behind, absorb = [], Lanes.absorb
 
     def interrupted(engine, job, points, start):
-        if len(job.maxima) > 2:  # Past the probe.
+        if len(job.maxima) > 4:  # Past the probe.
             left_behind.append(job.maxima)
             threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         absorb(engine, job, points, start)
@@ -87,5 +87,5 @@ def test_ctrl_c_reaches_a_long_call_into_the_core(monkeypatch, request):
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     model = nn.Sequential(nn.Conv2d(8, 64, 5), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 20_000))
     with pytest.raises(KeyboardInterrupt):
-        clever(model, torch.rand(1, 8, 40, 40), screen=False, anchor=False, engine="lanes", chunk=64)
+        clever(model, torch.rand(1, 8, 40, 40), screen=False, anchor=False, engine="lanes", chunk=64, radius=1)
     assert not left_behind[0].any()  # The chunk, of minutes, was abandoned and not finished.

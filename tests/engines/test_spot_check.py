@@ -82,7 +82,7 @@ def test_no_convolution_reads_one_channel_in_channels_last(monkeypatch, before):
     monkeypatch.setattr(Convolution, "__call__", lambda one, z: strides.append(one.weight.stride()) or convolve(one, z))
     body = *before, nn.Conv2d(1, 4, 3, stride=(1, 2)), nn.BatchNorm2d(4), nn.Flatten(), nn.Tanh(), nn.Linear(40, 3)
     model, x = with_statistics(nn.Sequential(*body)), torch.rand(8, 1, 12, 4)
-    result = quick(model, x)
+    result = quick(model, x, engine="folded")
     assert (result.settings["engine"], set(strides)) == ("folded", {(9, 9, 3, 1)})
     assert_close(result.maxima, quick(model, x, engine="plain").maxima)
 

@@ -11,18 +11,34 @@ from hypothesis import strategies as st
 from torch import nn
 
 from pyclever import CleverWarning, clever
+from pyclever.engines.lanes.engine import Lanes
+from pyclever.methods import pinned
 from toys import NORMS, assert_close, convnet, distances, linear, quantised, quick
 
 
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
-def test_the_automatic_radius_is_four_times_a_linear_models_distance(norm, scale):
+def test_the_automatic_radius_is_a_multiple_of_a_linear_models_distance(norm, scale):
     model, x = linear(classes=7), scale * torch.randn(6, 12)
     model[1].bias.data *= scale
     result = quick(model, x, norm=norm, radius=None, bounds=None)
     assert_close(result.score, distances(model, x, norm).amin(1))
-    assert_close(result.radius, 4 * result.score, 1e-3)
+    assert_close(result.radius, (16 if norm == 1 else 4) * result.score, 1e-3)
     assert result.settings["radius"] == "auto"
+
+
+def test_a_run_from_before_the_wider_l1_radius_keeps_its_own():
+    with pinned({}):
+        result = quick(linear(), torch.randn(3, 12), norm=1, radius=None, bounds=None)
+    assert_close(result.radius, 4 * result.score, 1e-3)
+
+
+@pytest.mark.parametrize("samples", [5, 8, 64])
+def test_the_automatic_radius_takes_at_most_a_quarter_of_the_points(samples, monkeypatch):
+    counted, absorb = [], Lanes.absorb
+    monkeypatch.setattr(Lanes, "absorb", lambda *args: counted.append(args[2].shape[:2].numel()) or absorb(*args))
+    quick(convnet(), torch.rand(4, 3, 8, 8), radius="auto", samples=samples, target="top2")
+    assert 0 < sum(counted) - 3 - 4 * 20 * samples <= sum(counted) / 4  # The probe takes three.
 
 
 def test_the_automatic_radius_shrinks_where_the_ball_is_steeper_than_the_input():

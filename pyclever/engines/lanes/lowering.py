@@ -1,4 +1,4 @@
-"""The operations that only lanes has, and layers that work a pixel at a time where the shared ones list every element."""
+"""The operations that only lanes has, and layers that go by pixels where the shared ones list every element."""
 
 import math
 from functools import reduce, singledispatchmethod
@@ -56,7 +56,7 @@ class LaneBuilder(Builder):
 
     @rule.register
     def _layer_norm(self, operation: operations.LayerNorm, node: Node, x: View) -> View:
-        x = self._like(self._by_token(x), "normalise", x.index.shape[-1], weights=np.float32([operation.eps]))
+        x = self._like(self._by_token(x), "normalise", x.index.shape[-1], weights=np.array([operation.eps], np.float32))
         scale, shift = operation.weight, operation.bias
         shape = (1,) * x.index.ndim + (-1,)
         return self.scaled(

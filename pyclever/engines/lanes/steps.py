@@ -75,7 +75,7 @@ def tables_of(step: Step) -> Tables:
     if layer.kind == "mean" and step.transposed:
         return Tables("scale", pixels, channels, channels, weights=np.full(channels, 1 / pixels, np.float32))
     if layer.kind == "mean" or size < layer.size:  # The second is the gradient of a gate.
-        weight = np.float32([1 / pixels if layer.kind == "mean" else 1])
+        weight = np.array([1 / pixels if layer.kind == "mean" else 1], np.float32)
         return Tables("sum", 1, channels, channels, weights=weight, tap_count=pixels)
     if layer.kind == "normalise":
         return Tables("normalise" + "_back" * step.transposed, pixels, channels, channels, weights=layer.weights)

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from pyclever.columns import Columns, numbers
+from pyclever.engines.differences import BFLOAT16
 from pyclever.errors import warn
 from pyclever.methods import Method
 from pyclever.runs.files import Row
@@ -48,9 +49,9 @@ class ScoreTask(Task):
     SETTINGS_SHAPE: ClassVar = {**SETTINGS, "radius": (*FINITE, str), "batches": int, "samples": int}
     ROW_SHAPE: ClassVar = {
         **dict.fromkeys(_NUMBERS, NUMBER),
-        **{"target": CLASS, "fit_status": TEXT, "maxima": [NUMBER], "fit": [NUMBER]},
+        **{"target": CLASS, "fit_status": TEXT, "maxima": [NUMBER], "fit": [NUMBER], "points?": int},
     }
-    METHODS: ClassVar[tuple[Method, ...]] = (RADIUS_SEARCH,)
+    METHODS: ClassVar[tuple[Method, ...]] = (RADIUS_SEARCH, BFLOAT16)
     NEEDS_LABELS: ClassVar[bool] = False
     BLOCK_SECONDS: ClassVar[float] = 15.0
 
@@ -79,6 +80,10 @@ class ScoreTask(Task):
                 "  quantiles  " + "   ".join(f"{name} {statistics[name]:.4g}" for name in _QUANTILES),
                 f"  capped     {capped:.0%} reached the radius",
             ]
+        if self.settings["tolerance"] and scored:
+            statistics["mean_points"] = float(np.mean([row["points"] for row in scored]))
+            most = self.settings["batches"] * self.settings["samples"]
+            lines.append(f"  points     {statistics['mean_points']:,.0f} an input on average, of at most {most:,}")
         if wrong:
             statistics["misclassified_median"] = _spread(wrong)["median"]
             lines.append(

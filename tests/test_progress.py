@@ -1,0 +1,38 @@
+import pytest
+
+from pyclever import progress
+from pyclever.progress import reporting, shortcuts_of
+from pyclever.runs.kinds.score import ScoreTask
+
+
+@pytest.fixture
+def announced(monkeypatch, capsys):
+    def work(inputs, seconds_each, start=0.0):
+        clock = [0.0]
+        monkeypatch.setattr(progress, "monotonic", lambda: clock[0])
+        with reporting(True, inputs, ["do this", "do that"]) as advance:
+            clock[0] += start
+            for _ in range(4 * inputs):
+                clock[0] += seconds_each / 4
+                advance(0.25)
+        return [line.rpartition("\r")[2] for line in capsys.readouterr().err.split("\n") if "Expected" in line]
+
+    return work
+
+
+def test_long_work_is_announced_once_with_what_shortens_it(announced):
+    assert announced(1000, 10.8) == ["Expected time: about 3 hours more. To shorten it: do this; do that."]
+
+
+def test_a_slow_start_does_not_count_in_the_speed(announced):
+    assert announced(1000, 0.6, start=30)[0].startswith("Expected time: about 10 minutes more.")
+
+
+def test_short_work_is_not_announced(announced):
+    assert announced(50, 1.0) == []
+
+
+def test_the_advice_leaves_out_what_is_already_done():
+    defaults = ScoreTask.parameters()
+    assert [one.split()[1] for one in shortcuts_of(defaults)] == ["tolerance", "target", "samples"]
+    assert shortcuts_of({**defaults, "tolerance": 0.1, "target": 0, "samples": 1}) == []
