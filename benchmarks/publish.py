@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from tables import DOCS, duration, publish, replace
+from tables import DOCS, duration, publish, replace, table
 
 PAGE = "performance.md"
 
@@ -47,14 +47,30 @@ def untargeted_rows(figures):
     return rows
 
 
-def cpu_tables(machine, figures):
+def described(machine):
     ours = machine["pyclever"]
+    return f"{machine['cpu']['brand_raw']}, {ours['threads']} threads, {ours['instructions']}, PyTorch {ours['torch']}"
+
+
+def architecture_table(machine, figures):
+    rows = [
+        [
+            *(name, row["ours"]["engine"], duration(row["ours"]["cost"])),
+            *(f"{duration(row['plain']['cost'])} ({row['plain']['chunk']})", f"**{times(row['plain'], row['ours'])}**"),
+        ]
+        for name, row in figures["architectures"].items()
+    ]
+    header = ["timm model", "engine", "pyclever", "plain loop (best chunk)", "ratio"]
+    replace(PAGE, "architectures", f"{table(header, rows)}\n\nMeasured on: {described(machine)}.")
+
+
+def cpu_tables(machine, figures):
     rate = 1 / figures["rate"]["matrix"]["ours"]["cost"]
     replace(
         PAGE,
         "machine",
-        f"{machine['cpu']['brand_raw']}, {ours['threads']} threads, {ours['instructions']}, PyTorch {ours['torch']}; a "
-        f"large matrix product runs at {rate / 1e9:.0f} GFLOP/s. Subjects: {ours['subjects']}.",
+        f"{described(machine)}; a large matrix product runs at {rate / 1e9:.0f} GFLOP/s. "
+        f"Subjects: {machine['pyclever']['subjects']}.",
     )
     untargeted = untargeted_rows(figures)
     rows = [
@@ -159,6 +175,8 @@ if __name__ == "__main__":
     machine, figures = read(sys.argv[1])
     if figures["scores"]:
         cpu_tables(machine, figures)
+    if figures["architectures"]:
+        architecture_table(machine, figures)
     process_table(figures, PAGE, "scaling", "peak memory above the loaded model")
     process_table(figures, "runs.md", "runner", "the process's peak memory")
     process_table(figures, "video.md", "video", "the process's peak memory")

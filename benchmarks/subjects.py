@@ -70,3 +70,18 @@ def imagenet_network(name):
     if name == "ViT-B/16":
         model.heads.head.reset_parameters()  # It starts at zero, which gives no gradient.
     return model.eval().requires_grad_(False), torch.rand(64, 3, 224, 224)
+
+
+def timm_network(name):
+    """timm's network with random weights, and one random input. Its activations have the sizes of a trained one's."""
+    import timm
+
+    torch.manual_seed(0)
+    model = timm.create_model(name, **({"ls_init_value": 0.1} if "convnext" in name else {}))
+    for part in model.modules():
+        if isinstance(part, torch.nn.BatchNorm2d):
+            part.momentum = None  # The statistics become those of the one batch below.
+            part.reset_parameters()  # timm starts some scales at zero.
+    with torch.no_grad():
+        model(torch.rand(4, 3, 224, 224))
+    return model.eval().requires_grad_(False), torch.rand(1, 3, 224, 224)

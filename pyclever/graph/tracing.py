@@ -104,7 +104,7 @@ def trace(model: Model, single: Tensor, largest: int) -> Trace:
         replace(call, args=generalised(call.args, other.args), kwargs=generalised(call.kwargs, other.kwargs))
         for call, other in zip(small.calls, large.calls, strict=True)
     ]
-    if small.sees_sizes and largest > TRACED_ROWS[-1]:
+    if (small.sees_sizes or model.fixed_rows) and largest > TRACED_ROWS[-1]:
         _require_the_same_path(small, full := at(largest))
         pairs = zip(calls, full.calls, strict=True)
         if not all(agrees((one.args, one.kwargs), (other.args, other.kwargs), largest) for one, other in pairs):
@@ -123,7 +123,7 @@ def _recorded(model: Model, x: Tensor) -> Trace:
     recorder = _Recorder(batch)
     # Gradients are on, so that a part without them shows. No backward pass follows, so nothing is kept for one.
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: None, lambda nothing: nothing), recorder:
-        logits = model(batch)
+        logits = replace(model, function=recorder.watching(model.function))(batch)
     if logits in recorder.known:
         recorder.read(logits)
     if any(_version(constant) != version for constant, version in recorder.constants):
@@ -141,7 +141,7 @@ class _Recorder(TorchFunctionMode):
         self.types: list[tuple[torch.dtype, torch.device]] = []
         self.constants: list[tuple[Tensor, int]] = []  # With their versions when they were used.
         self.irregularity: str | None = None
-        self.sees_sizes = False
+        self.sees_sizes = self._in_the_model = False
         self.known = WeakIdKeyDictionary()  # Activations are freed as in any other pass.
         self._stale: set[Traced] = set()
         self._selected: set[Traced] = set()  # Those whose shapes may depend on the data.
@@ -153,7 +153,7 @@ class _Recorder(TorchFunctionMode):
         name, tensors = spelling.strip("_"), _tensors((args, kwargs))
         operands = [tensor for tensor in tensors if tensor in self.known]
         selected = any(self.known[tensor] in self._selected for tensor in operands)
-        self.sees_sizes |= bool(operands) and name in (*_SIZES, *_DIVISIONS)
+        self.sees_sizes |= self._in_the_model and bool(operands) and name in (*_SIZES, *_DIVISIONS)
         if name in _DESCRIPTIONS:
             if selected and name in _SIZES:
                 self.refuse("it reads a shape that depends on its activations, so its path can depend on their values")
@@ -185,6 +185,17 @@ class _Recorder(TorchFunctionMode):
         autocast = _autocast(operands[0].device.type)
         self.calls.append(Call(name, func, traced_args, traced_kwargs, results, several, bool(changed), autocast))
         return result
+
+    def watching(self, function: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+        """Tells the sizes that the user's function reads from those that the adapter around it does."""
+
+        def watched(x: Tensor) -> Any:
+            self._in_the_model = True
+            result = function(x)
+            self._in_the_model = False
+            return result
+
+        return watched
 
     def refuse(self, reason: str) -> None:
         """The pass goes on, since an exception would travel through the user's code."""

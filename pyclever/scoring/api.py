@@ -58,7 +58,8 @@ def clever(
             its own device, and left as it was found. A MultiShield gives the distance to an accepted error.
         x: A floating-point tensor or array of shape (N, ...).
         norm: 1, 2 or inf; also "l1", "l2", "inf", "Linf".
-        radius: Of the ball, such as 2 or "8/255". "auto" and None find one for each input, about four times its score.
+        radius: Of the ball, such as 2 or "8/255". "auto" and None find one for each input: about 4 times its score,
+            and 16 times in L1.
         target: None for the least score over all rivals; a class; a class for each input; "top2", "least_likely" or
             "random".
         batches: The number of maxima to fit. At least 5; below 20, a CleverWarning.
@@ -89,7 +90,7 @@ def clever(
         precision: "auto" is float64 for a float64 model and otherwise float32, on a copy of a half-precision model.
             In a long run on a GPU it takes float16 or TF32 if their error on this model is far below that between two
             seeds, and ``settings["precision"]`` says so. The others are "float64", "float32", "tf32", "float16" and
-            "bfloat16".
+            "bfloat16", which on a CPU rounds only each point's difference from its input.
         progress: True for a progress bar on standard error, or a function that is told after each chunk how many
             inputs' worth of work it was. These amounts add up to N.
 

@@ -19,7 +19,13 @@ def x():
 
 
 def smooth():
-    body = nn.Conv2d(3, 6, 3), nn.BatchNorm2d(6), nn.Softplus(), nn.Conv2d(6, 6, 3, groups=3, bias=False), nn.BatchNorm2d(6)
+    body = (
+        nn.Conv2d(3, 6, 3),
+        nn.BatchNorm2d(6),
+        nn.Softplus(),
+        nn.Conv2d(6, 6, 3, groups=3, bias=False),
+        nn.BatchNorm2d(6),
+    )
     return with_statistics(nn.Sequential(*body, nn.Flatten(), nn.Linear(96, 6)))
 
 

@@ -16,14 +16,14 @@ _NEVER = np.iinfo(np.int32).max
 
 
 @dataclass(frozen=True)
-class Stream:
+class Ring:
     writer: int  # The places in the pass.
     reader: int
     pixels: int  # In the ring: a power of two.
     needs: np.ndarray  # For each block of the reader, how many of the writer's must be done.
 
 
-def streams_of(work: Pass, tables: dict[Step, Tables], kept: set[Buffer]) -> dict[Buffer, Stream]:
+def streams_of(work: Pass, tables: dict[Step, Tables], kept: set[Buffer]) -> dict[Buffer, Ring]:
     readers = Counter(buffer for step in work.steps for buffer in step.operands)
     writers = {step.output: place for place, step in enumerate(work.steps)}
     found = {}
@@ -41,11 +41,11 @@ def streams_of(work: Pass, tables: dict[Step, Tables], kept: set[Buffer]) -> dic
             held = np.where(needs > 0, reached[needs - 1] + 1 - lowest, 0)
             pixels = 1 << int(max(held.max(), (reached + 1 - first_open).max(), 2) - 1).bit_length()
             if 2 * pixels * writer.out_channels <= buffer.size:
-                found[buffer] = Stream(writers[buffer], place, pixels, needs)
+                found[buffer] = Ring(writers[buffer], place, pixels, needs)
     return found
 
 
-def delays_of(work: Pass, streams: dict[Buffer, Stream]) -> dict[Step, int]:
+def delays_of(work: Pass, streams: dict[Buffer, Ring]) -> dict[Step, int]:
     """For each step that runs on demand, the place of the step whose demand it follows in the end."""
     roots: dict[int, int] = {}
     for stream in sorted(streams.values(), key=lambda stream: -stream.reader):
