@@ -19,9 +19,11 @@ from pyclever.attacks.criterion import Criterion
 from pyclever.attacks.generators import InputGenerators
 from pyclever.attacks.victim import Victim
 from pyclever.auditing.findings import exceeds, findings
+from pyclever.auditing.proofs import certificate_for, with_certificate
 from pyclever.auditing.result import Audit
 from pyclever.auditing.search import min_norm_search
 from pyclever.auditing.segments import scan_segment
+from pyclever.certification.api import method_asked
 from pyclever.progress import reporting
 from pyclever.scoring.api import clever
 from pyclever.scoring.result import CleverResult
@@ -40,6 +42,7 @@ def audit(
     *,
     steps: int = 100,
     queries: int = 500,
+    certify: bool | str = False,
     keep_adversarial: bool = True,
     progress: bool | Callable[[float], object] = False,
     **options: Any,
@@ -53,6 +56,7 @@ def audit(
         model, x, progress: As for clever().
         steps: Of the minimum-norm attack.
         queries: Of each round of the black-box search that checks on it.
+        certify: True, or a method of certify(), adds the proved radius, and a finding where CLEVER lies below it.
         keep_adversarial: False saves the memory of the examples.
         **options: Any other argument of clever(). With a target, an example must be given that class.
 
@@ -77,6 +81,8 @@ def audit(
     x = as_batch(x)
     budget = {"steps": count("steps", steps), "queries": count("queries", queries)}
     flag("keep_adversarial", keep_adversarial)
+    method = method_asked(certify, options.get("transform"))
+    certificate = None if method is None else certificate_for(model, x, method, options)  # First, as it may refuse.
     with reporting(progress, len(x)) as advance:
         scores = clever(model, x, progress=lambda amount: advance(amount / 2), **options)
         settings = scores.settings
@@ -98,7 +104,8 @@ def audit(
                     if examples is not None:
                         examples[inputs] = points.view(-1, *net.shape).cpu()
                 advance((block.stop - block.start) / 2)
-    return _concluded(net, scores, evidence, examples, {**settings, **budget})
+    result = _concluded(net, scores, evidence, examples, {**settings, **budget})
+    return result if certificate is None else with_certificate(result, certificate)
 
 
 def _investigate(

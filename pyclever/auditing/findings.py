@@ -41,6 +41,7 @@ MESSAGES = {
         "another score. Raise samples, or use a smaller radius."
     ),
     "capped_by_radius": 'The score reached the radius, which hides its size. Use a larger one, or radius="auto".',
+    "below_certificate": "A larger radius than the score is proved, so the score is too cautious. Go by the proof.",
 }
 
 
@@ -50,7 +51,7 @@ class Finding:
 
     Attributes:
         code: "masked_gradients", "black_box_beats_white_box", "contradicted", "probability_outputs", "random_model",
-            "unstable_fit" or "capped_by_radius".
+            "unstable_fit", "capped_by_radius" or "below_certificate".
         message: What was seen, and what to do.
         inputs: The indices of the inputs concerned.
     """

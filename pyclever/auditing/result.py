@@ -4,6 +4,7 @@ from typing import Any
 from torch import Tensor
 
 from pyclever.auditing.findings import Finding
+from pyclever.certification.result import rounded_down
 from pyclever.columns import Columns, classes, data_frame, numbers
 from pyclever.scoring.result import CAVEAT, CleverResult
 
@@ -27,6 +28,7 @@ class Audit:
         findings: The reasons to distrust some of the scores, the most serious first.
         scores: The whole CleverResult.
         settings: Those of the scores, and the attack's.
+        certified_radius: (N,) With `certify`, the true distance is at least this. Otherwise None.
     """
 
     clever: Tensor
@@ -39,6 +41,7 @@ class Audit:
     findings: tuple[Finding, ...]
     scores: CleverResult
     settings: dict[str, Any]
+    certified_radius: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.clever)
@@ -56,6 +59,7 @@ class Audit:
             "reached": classes(self.reached),
             "audit_status": self.status,
             "findings": [" ".join(code for code, inputs in concerned if i in inputs) for i in range(len(self))],
+            **({} if self.certified_radius is None else {"certified_radius": numbers(self.certified_radius)}),
         }
 
     def __repr__(self) -> str:
@@ -63,5 +67,10 @@ class Audit:
             f"{name}={getattr(self, name).nanquantile(0.5, interpolation='lower'):.4g}"
             for name in ("clever", "refined", "attack_distance")
         )
+        proved = (
+            []
+            if self.certified_radius is None
+            else [f"certified_radius={rounded_down(self.certified_radius.nanmedian().item())}"]
+        )
         found = {finding.code: len(finding.inputs) for finding in self.findings}
-        return f"Audit(inputs={len(self)}, medians: {', '.join(medians)}, findings={found}; {CAVEAT})"
+        return f"Audit(inputs={len(self)}, medians: {', '.join([*proved, *medians])}, findings={found}; {CAVEAT})"

@@ -8,7 +8,7 @@ from pyclever.adapter.inputs import as_batch
 from pyclever.adapter.outputs import Output
 from pyclever.adapter.session import PRECISIONS, adapted
 from pyclever.adapter.structure import Structure, structure_of
-from pyclever.arguments import count, finite_number, non_negative, one_of, whole_number
+from pyclever.arguments import count, finite_number, flag, non_negative, one_of, whole_number
 from pyclever.certification.proving import METHODS, prove
 from pyclever.certification.result import Certificate
 from pyclever.certification.smoothing import smoothed
@@ -120,6 +120,20 @@ def certify(
             )
     settings = {**found.settings, "bounds": box.describe(), "seed": seed, **net.describe(precision)}
     return replace(found, settings={**settings, **structure.settings})
+
+
+def method_asked(certify: Any, transform: Any) -> str | None:
+    """From the arguments of audit() or evaluate(). None if they ask for no proof."""
+    method = (
+        one_of("certify", certify, ALL_METHODS)
+        if isinstance(certify, str)
+        else "auto"
+        if flag("certify", certify)
+        else None
+    )
+    if method is not None and transform is not None:
+        raise ValueError("certify= cannot bound a transform. If it is linear, put it inside the model.")
+    return method
 
 
 def checked_confidence(value: Any) -> float:

@@ -27,6 +27,7 @@ def add_threat(parser: argparse.ArgumentParser) -> Any:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = add_threat(parser)
+    common.add_certifying(parser, "add certified accuracy, and attack only what is not proved")
     names = f"auto, {', '.join(ATTACKS)} or file.py:function"
     rules = "several give the worst case; to set their options, which some require, use a suite"
     add("--attack", nargs="+", default=["auto"], help=f"{names}; {rules} (default: auto)")
@@ -48,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
     def setup(*_: object) -> tuple[DefenceSpec | None, dict[str, Any]]:
         return None if name is None else DefenceSpec(load_function(name) if ":" in name else name, options), {}
 
-    execute(arguments, "attack", (*FLAGS, "attack", "transform", "target", "adaptive"), setup)
+    execute(arguments, "attack", (*FLAGS, "attack", "transform", "target", "adaptive", "certify"), setup)
 
 
 def _option(word: str) -> tuple[str, Any]:

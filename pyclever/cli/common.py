@@ -91,6 +91,11 @@ def add_keeping(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--keep-adversarial", action="store_true", help="save the examples in the folder")
 
 
+def add_certifying(parser: argparse.ArgumentParser, effect: str) -> None:
+    words = f"{effect}; by interval, crown or alpha-crown (default: crown)"
+    parser.add_argument("--certify", nargs="?", const=True, metavar="METHOD", help=words)
+
+
 def run_kind(name: str, arguments: argparse.Namespace) -> None:
     from pyclever.cli.session import execute
 

@@ -41,7 +41,7 @@ def check_gates(run: Run, gates: dict[str, float], inputs: int) -> None:
             raise GateError(f"{name} is {value:.6g}, and must be at least {least:.6g}")
     if distances := [name for name in gates if name in KINDS[run.command].DISTANCES]:
         _require_better_than_chance(run, distances[0])
-        scores = [name for name in distances if name != "distance_median"]
+        scores = [name for name in distances if name not in ("distance_median", "certified_median")]
         if scores and (capped := run.statistics.get("capped", 0)) > _MOST_CAPPED:
             raise GateError(
                 f"{capped:.0%} of the scores are capped by the radius, so {scores[0]} cannot pass. Use a larger "

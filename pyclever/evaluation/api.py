@@ -15,12 +15,14 @@ from pyclever.adapter.structure import structure_of
 from pyclever.arguments import count, flag, non_negative, one_of, whole_number
 from pyclever.attacks.api import Attack
 from pyclever.attacks.record import Budget
+from pyclever.certification.api import method_asked
 from pyclever.errors import name_of, warn
 from pyclever.evaluation.adapting import Adapter
 from pyclever.evaluation.loop import run_stages, warn_of
 from pyclever.evaluation.outcomes import Outcomes
 from pyclever.evaluation.plans import parse_attacks, spelt_out
 from pyclever.evaluation.preparing import prepared
+from pyclever.evaluation.proofs import proved_inputs
 from pyclever.evaluation.result import Evaluation
 from pyclever.evaluation.stages import AttackOptions
 from pyclever.evaluation.subjects import Subject, adapted_surrogate, open_subject
@@ -46,6 +48,7 @@ def evaluate(
     transform: Callable[[Tensor], Any] | None = None,
     output: int | str = "auto",
     output_kind: str = "auto",
+    certify: bool | str = False,
     eight_bit: bool = False,
     layout: str | None = None,
     steps: int = 100,
@@ -78,6 +81,7 @@ def evaluate(
         adaptive: Whether the attack knows the defence. Against a shield it then drives the classifier and the detector
             to one wrong class. False attacks the classifier without its defence or transform, which flatters those.
         transform: A step without gradients before the model. Attacks pass through it as if it were the identity (BPDA).
+        certify: True, or a method of certify(), adds certified accuracy. An input that is proved is not attacked.
         eight_bit: Round every example to 256 levels between the bounds, and within eps, before it is judged.
         layout: "CTHW" or "TCHW", for videos whose shape does not tell.
         steps: Of each gradient attack.
@@ -123,14 +127,20 @@ def evaluate(
     if options.eight_bit and not all(side.isfinite().all() for side in box.sides):
         raise ValueError("eight_bit needs finite bounds, between which it puts 256 levels")
     layout = layout_of(x.shape[1:], agreed_layout(layout, structure_of(model).layout))
+    method, reading = (
+        method_asked(certify, transform),
+        {"precision": precision, "output": output, "output_kind": output_kind},
+    )
+    proved = None if method is None else proved_inputs(model, x, labels, options, method, **reading)
     with ExitStack() as stack:
         adapter = Adapter(stack, x, options, precision, layout, transform, Output.parse(output, output_kind))
         subject = open_subject(model, adapter, adaptive=flag("adaptive", adaptive))
         warn_of(subject.undeclared, options)
         surrogates, planned = partial(adapted_surrogate, subject, adapter), spelt_out(attacks, norm, subject.attacked)
         options = replace(options, attacks=[prepared(one, subject.attacked, x, options, surrogates) for one in planned])
-        outcomes = run_stages(subject, x, labels, options, stack.enter_context(reporting(progress, len(x))))
-    return _result(outcomes, subject, options, precision)
+        outcomes = run_stages(subject, x, labels, options, stack.enter_context(reporting(progress, len(x))), proved)
+    result = _result(outcomes, subject, options, precision)
+    return replace(result, settings={**result.settings, "certify": certify}) if certify else result
 
 
 def _require_sparse_threat(options: AttackOptions) -> None:

@@ -22,7 +22,9 @@ class Figures:
         clean_accuracy: The share of inputs that are accepted and correct before any attack.
         attack_success_rate: Of those, the share that an attack turned into an accepted error.
         robust_accuracy: clean_accuracy * (1 - attack_success_rate).
-        target_hit_rate: Of the same inputs, the share that reached their target. NaN without a target.
+        certified_accuracy: The share that is correct and proved, a lower bound on the truth. NaN without `certify`.
+        target_hit_rate: Of the inputs that are correct before any attack, the share that reached their
+            target. NaN without a target.
         clean_rejection_ratio, clean_accepted_errors: The shares that are rejected, and accepted but wrong, when clean.
         correct, rejection_ratio, accepted_errors: The three outcomes under attack, which add up to 1. Only a shield
             rejects.
@@ -36,6 +38,7 @@ class Figures:
     clean_accuracy: float
     attack_success_rate: float
     robust_accuracy: float
+    certified_accuracy: float
     target_hit_rate: float
     clean_rejection_ratio: float
     clean_accepted_errors: float
@@ -56,6 +59,7 @@ def tally(
     judged: np.ndarray,
     targets: np.ndarray,
     adaptive: bool,
+    proved: np.ndarray | None = None,
 ) -> Figures:
     """From the classes before and after the attack (-1 abstains), the inputs whose attack counts, and the targets."""
     everyone, usable = np.ones_like(judged), targets != labels
@@ -70,6 +74,7 @@ def tally(
         "clean_accuracy": (right, everyone, never),
         "attack_success_rate": (broken, right & usable, failed),
         "robust_accuracy": (right & ~broken, everyone, right & ~judged),
+        "certified_accuracy": (never, never, never) if proved is None else (right & proved, everyone, never),
         "target_hit_rate": (attacked == targets, right & usable & (targets >= 0), failed),
         "clean_rejection_ratio": (rejected, everyone, never),
         "clean_accepted_errors": (~right & ~rejected, everyone, never),

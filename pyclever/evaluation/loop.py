@@ -22,6 +22,7 @@ def run_stages(
     labels: Tensor,
     options: AttackOptions,
     advance: Callable[[float], object],
+    proved: Tensor | None = None,
 ) -> dict[str, Outcomes]:
     outcomes: dict[str, Outcomes] = {}
     model = subject.batched_as
@@ -30,7 +31,7 @@ def run_stages(
         target = options.target[rows] if isinstance(options.target, list) else options.target
         stages = subject.stages(InputBlock(balls, labels[rows].to(model.device), target, options))
         outcomes = outcomes or {
-            name: Outcomes(labels, options.eps, model, keep=options.keep_adversarial) for name in stages
+            name: Outcomes(labels, options.eps, model, keep=options.keep_adversarial, proved=proved) for name in stages
         }
         share = len(balls) / len(options.eps) / sum(len(stage.attacks) for stage in stages.values())
         for column, eps in enumerate(options.eps):
@@ -38,6 +39,8 @@ def run_stages(
                 victim.forget_faults()
             for name, stage in stages.items():
                 stage.tracker.widen(eps)
+                if proved is not None:
+                    stage.tracker.proved = proved[rows, column].to(model.device)
                 for victim in stage.victims if balls.eight_bit else ():
                     victim.balls = stage.tracker.balls
                 for attack in stage.attacks:

@@ -28,8 +28,10 @@ _DOUBTS = {
 
 
 class Outcomes:
-    def __init__(self, labels: torch.Tensor, eps: list[float], model: Model, *, keep: bool) -> None:
-        count = len(labels)
+    def __init__(
+        self, labels: torch.Tensor, eps: list[float], model: Model, *, keep: bool, proved: torch.Tensor | None = None
+    ) -> None:
+        count, self._proved = len(labels), proved
         self._labels, self._eps = labels.numpy(), eps
         self._clean, self._targets, self._queries, self._iterations = np.zeros((4, count), dtype=np.int64)
         self._attacked = np.zeros((count, len(eps)), dtype=np.int64)
@@ -72,9 +74,10 @@ class Outcomes:
         self, settings: dict[str, Any], parts: dict[str, Evaluation], perturbation: torch.Tensor | None = None
     ) -> Evaluation:
         labels, clean, last = self._labels, self._clean, self._attacked[:, -1]
+        proofs = [None] * len(self._eps) if self._proved is None else list(self._proved.numpy().T)
         curve = tuple(
-            tally(eps, labels, clean, attacked, judged, self._targets, settings["adaptive"])
-            for eps, attacked, judged in zip(self._eps, self._attacked.T, self._judged.T, strict=True)
+            tally(eps, labels, clean, attacked, judged, self._targets, settings["adaptive"], proved)
+            for eps, attacked, judged, proved in zip(self._eps, self._attacked.T, self._judged.T, proofs, strict=True)
         )
         statuses = {
             "nonfinite_output": clean == NO_CLASS,
@@ -92,6 +95,7 @@ class Outcomes:
             predicted=torch.from_numpy(clean),
             attacked=torch.from_numpy(self._attacked),
             judged=torch.from_numpy(self._judged),
+            certified=self._proved,
             status=tuple(np.select(list(statuses.values()), list(statuses), "robust").tolist()),
             attack=tuple(self._names),
             distance=self._distance,

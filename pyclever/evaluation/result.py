@@ -21,6 +21,7 @@ class Evaluation(Figures):
         predicted: (N,) The class when clean: -1 where a shield abstains, and -2 where the logits are not finite.
         attacked: (N, E) The class after the attack at each eps.
         judged: (N, E) False where the attack failed or had no usable target.
+        certified: (N, E) Whether the label is proved at each eps. None without `certify`.
         status: At the largest eps: "nonfinite_output" or "misclassified" (wrong when clean, and not attacked),
             "unusable_target" (not attacked), "broken", "attack_failed", "rejected" (by a shield, when clean, and not
             broken) or "robust".
@@ -43,6 +44,7 @@ class Evaluation(Figures):
     predicted: Tensor
     attacked: Tensor
     judged: Tensor
+    certified: Tensor | None
     status: tuple[str, ...]
     attack: tuple[str, ...]
     distance: Tensor
@@ -73,6 +75,15 @@ class Evaluation(Figures):
             "status": self.status,
             "attacked": classes(self.attacked[:, -1]),
             "broken_at": [eps if status == "broken" else None for eps, status in zip(first, self.status, strict=True)],
+            **(
+                {}
+                if self.certified is None
+                else {
+                    "certified_at": [
+                        self.curve[count - 1].eps if count else None for count in self.certified.sum(1).tolist()
+                    ]
+                }
+            ),
             "attack": self.attack,
             "distance": numbers(self.distance),
             "queries": self.queries.tolist(),
@@ -80,6 +91,9 @@ class Evaluation(Figures):
         }
 
     def __repr__(self) -> str:
-        shares = ", ".join(f"{name}={shown(self, name)}" for name in SHARES)
+        shares = ", ".join(
+            f"{name}={shown(self, name)}"
+            for name in (*SHARES, *([] if self.certified is None else ["certified_accuracy"]))
+        )
         kind = "" if self.adaptive else "non-adaptive attack: "
         return f"Evaluation({kind}{shares}, {norm_name(self.settings['norm'])} eps={self.eps:.4g}, inputs={len(self)})"

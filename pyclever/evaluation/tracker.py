@@ -31,6 +31,7 @@ class Tracker:
         self.names = [""] * len(self.balls)
         self.invalid = torch.zeros_like(self.labels, dtype=torch.bool)  # An attack broke the rules at this eps.
         self._sound = torch.zeros_like(self.invalid)  # One kept them.
+        self.proved = torch.zeros_like(self.invalid)  # No example exists at this eps.
         self.candidates, self.accepted = self.labels.new_zeros(2, len(self.labels))  # Of all the points judged.
         self.eligible = ((self.clean == self.labels) | (self.clean == -1)) & (self.targets != self.labels)
 
@@ -47,7 +48,7 @@ class Tracker:
     @property
     def standing(self) -> Tensor:
         """The inputs for which an attack still has something to find."""
-        return self.eligible & torch.where(self.targets >= 0, self.classes != self.targets, ~self.broken)
+        return self.eligible & ~self.proved & torch.where(self.targets >= 0, self.classes != self.targets, ~self.broken)
 
     @property
     def void(self) -> Tensor:

@@ -84,6 +84,7 @@ def _table(curves: Mapping[tuple[str, bool], Sequence[Figures]], record: Record)
     shield = record.section == "shield"
     rejects = shield or any(one.rejection_ratio > 0 for curve in curves.values() for one in curve)
     names = [*SHARES, *(["rejection_ratio", "correct_or_rejected"] if rejects else [])]
+    names += ["certified_accuracy"] if record.run.settings.get("certify") else []
     names += ["target_hit_rate"] if record.run.settings["target"] is not None else []
     rows = [
         [

@@ -16,7 +16,8 @@ def header_of(task: Task) -> list[str]:
     optional = [
         column for column, setting in (("clip", "eight_bit"), ("points", "tolerance")) if task.settings.get(setting)
     ]
-    return ["id", "label", *task.COLUMNS, "correct", "error", *optional]
+    columns = (*task.COLUMNS, *(task.PROOF_COLUMNS if task.settings.get("certify") else ()))
+    return ["id", "label", *columns, "correct", "error", *optional]
 
 
 def write_results(folder: Folder, task: Task, inputs: Inputs, *, retried: bool = True) -> list[Row]:

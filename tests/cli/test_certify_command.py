@@ -76,3 +76,10 @@ def test_smoothing_takes_any_model_and_counts_an_abstention_as_0(command):
     assert pyclever.Run.open("run").statistics["min"] == 0
     assert "sigma=0.3" in command("--model net.py:smooth --sigma 0.3 --samples 2000 --confidence 0.9999")[2]
     assert "need --sigma" in command("--samples 100")[2]
+
+
+def test_the_flag_of_audit_and_attack(command, capsys):
+    common = "--model net.py:build --data data.npz --quiet --steps 5 --queries 5 --norm inf --certify"
+    assert main(f"attack {common} --eps 0.15 --attack pgd --out a --fail-below certified_accuracy=0.4".split()) == 0
+    assert main(f"audit {common} interval --samples 2 --out b --fail-below certified_median=0.14".split()) == 0
+    assert "in the median, and more than CLEVER for 0 inputs" in capsys.readouterr().out

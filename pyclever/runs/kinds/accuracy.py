@@ -13,8 +13,19 @@ def curve_of(rows: Sequence[Row], outcomes: Sequence[Row], budgets: Sequence[flo
     predicted, attacked, judged, target = (
         np.array([one[name] for one in outcomes]) for name in ("predicted", "attacked", "judged", "target")
     )
+    proved = np.array([one.get("certified") or [False] * len(budgets) for one in outcomes])
     return [
-        tally(eps, labels, predicted, attacked[:, i], judged[:, i], target, adaptive) for i, eps in enumerate(budgets)
+        tally(
+            eps,
+            labels,
+            predicted,
+            attacked[:, i],
+            judged[:, i],
+            target,
+            adaptive,
+            proved[:, i] if "certified" in outcomes[0] else None,
+        )
+        for i, eps in enumerate(budgets)
     ]
 
 

@@ -33,7 +33,13 @@ from pyclever.threat.norms import norm_name
 
 FAILURES = ("attack_failed", "nonfinite_output")
 ATTACK_SETTINGS = {**SETTINGS, "eps": filled([FINITE]), "adaptive": (bool, int)}
-OUTCOME = {"predicted": int, "target": int, "attacked": filled([int]), "judged": filled([bool])}
+OUTCOME = {
+    "predicted": int,
+    "target": int,
+    "attacked": filled([int]),
+    "judged": filled([bool]),
+    "certified?": filled([bool]),
+}
 _OFFLINE = tuple(name for name in METRICS if name != "lpips")  # That downloads a network.
 
 
@@ -41,14 +47,15 @@ class AttackTask(Task):
     NAME, FUNCTIONS = "attack", (evaluate,)
     COLUMNS = ("predicted", "target", "status", "attacked", "broken_at", "attack", "distance", "queries", "iterations")
     METHODS = (ATTACK_METHOD,)
-    STATISTICS = ("robust_accuracy", "clean_accuracy")
+    STATISTICS = ("robust_accuracy", "clean_accuracy", "certified_accuracy")
+    PROOF_COLUMNS = ("certified_at",)
     NUMBERS, SECTION, HAS_EXAMPLES = ("distance",), "attack", True
     SETTINGS_SHAPE: ClassVar = {**ATTACK_SETTINGS, "defence?": TEXT}
     STATE_SHAPE: ClassVar = {"fitting_seconds?": FINITE}
     ROW_SHAPE: ClassVar = {
         **dict.fromkeys(("broken_at", "distance", "queries", "iterations?", "megabytes?"), NUMBER),
         **{"label": int, "attack": TEXT, "attacked": CLASS, "outcome": OUTCOME, "adaptive": bool},
-        **{"seconds?": FINITE, "distortion?": {...: (*NUMBER, one_of(FAILED))}},
+        **{"seconds?": FINITE, "certified_at?": NUMBER, "distortion?": {...: (*NUMBER, one_of(FAILED))}},
         "frames?": {...: [(*NUMBER, one_of(FAILED))]},
     }
 
@@ -123,6 +130,7 @@ class AttackTask(Task):
         adaptive = rows[0]["adaptive"]
         curve = curve_of(rows, [row["outcome"] for row in rows], self.settings["eps"], adaptive)
         names = [*SHARES, *(["target_hit_rate"] if self.settings["target"] is not None else [])]
+        names += ["certified_accuracy"] if self.settings["certify"] else []
         title = f"{norm_name(self.settings['norm'])}{'' if adaptive else ' non-adaptive'} attacks on {len(rows)} inputs"
         lines = [f"{title}, with {LEVEL:.0%} intervals. {CAVEAT}", ""]
         table = [[f"{figures.eps:.4g}", *(shown(figures, name) for name in names)] for figures in curve]
@@ -155,7 +163,8 @@ class AttackTask(Task):
 def outcomes_of(result: Evaluation) -> list[Row]:
     """All that the figures need of each input."""
     fields = ("predicted", "target", "attacked", "judged", "candidates", "accepted_candidates")
-    return rows_from({name: getattr(result, name).tolist() for name in fields})
+    proofs = () if result.certified is None else ("certified",)
+    return rows_from({name: getattr(result, name).tolist() for name in (*fields, *proofs)})
 
 
 def _counted(counts: Counter[str]) -> str:

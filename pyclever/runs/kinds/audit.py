@@ -12,9 +12,10 @@ from torch import Tensor
 from pyclever.attacks.versions import ATTACK_METHOD
 from pyclever.auditing.api import audit
 from pyclever.auditing.findings import MESSAGES
+from pyclever.certification.result import rounded_down
 from pyclever.errors import name_inputs
 from pyclever.evaluation.figures import interval, with_interval
-from pyclever.runs.files import Row
+from pyclever.runs.files import Row, number
 from pyclever.runs.kinds.base import Measured, Summary
 from pyclever.runs.kinds.score import ScoreTask, fit_columns
 from pyclever.runs.schema import NUMBER
@@ -25,13 +26,15 @@ class AuditTask(ScoreTask):
     NAME, FUNCTIONS, BLOCK_SECONDS = "audit", (clever, audit), 60.0
     METHODS: ClassVar = (*ScoreTask.METHODS, ATTACK_METHOD)
     COLUMNS = (*ScoreTask.COLUMNS, "refined", "attack_distance", "reached", "audit_status", "findings")
-    STATISTICS = ("refined_median", "distance_median", *ScoreTask.STATISTICS)
+    PROOF_COLUMNS = ("certified_radius",)
+    STATISTICS = ("refined_median", "distance_median", "certified_median", *ScoreTask.STATISTICS)
     NUMBERS = (*ScoreTask.NUMBERS, "refined", "attack_distance")
-    DISTANCES = ("refined_median", "distance_median", *ScoreTask.DISTANCES)
+    DISTANCES = ("refined_median", "distance_median", "certified_median", *ScoreTask.DISTANCES)
     SECTION, HAS_EXAMPLES = "audit", True
     ROW_SHAPE: ClassVar = {
         **ScoreTask.ROW_SHAPE,
         **{"refined": NUMBER, "attack_distance": NUMBER, "audit_status": str, "findings": str},
+        "certified_radius?": NUMBER,
     }
 
     def measure(self, x: Tensor, labels: list[int | None], advance: Callable[[float], object], keep: bool) -> Measured:
@@ -61,6 +64,13 @@ class AuditTask(ScoreTask):
             lines.append(
                 "  medians       "
                 + ", ".join(f"{name} {statistics[f'{name}_median']:.4g}" for name in ("refined", "distance"))
+            )
+        if self.settings["certify"] and right:
+            radii = (number(row.get("certified_radius")) for row in right)
+            statistics["certified_median"] = median(0.0 if math.isnan(one) else one for one in radii)
+            lines.append(
+                f"  proved        {rounded_down(statistics['certified_median'])} in the median, and more than CLEVER "
+                f"for {len(concerned['below_certificate'])} inputs"
             )
         if pairs := [row for row in found if not math.isnan(row["score"]) and row["attack_distance"] > 0]:
             ratios = (median(row[column] / row["attack_distance"] for row in pairs) for column in ("score", "refined"))

@@ -1,0 +1,38 @@
+"""audit(certify=...): the proved radius beside the estimate and the example."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from inspect import signature
+from typing import Any
+
+from torch import Tensor
+
+from pyclever.auditing.findings import MESSAGES, Finding, exceeds
+from pyclever.auditing.result import Audit
+from pyclever.certification.api import certify
+from pyclever.certification.result import Certificate
+from pyclever.errors import name_inputs, warn
+from pyclever.scoring.api import clever
+
+_SHARED = ("norm", "target", "bounds", "seed", "chunk", "precision", "output", "output_kind")
+
+
+def certificate_for(model: Callable[[Tensor], Any], x: Tensor, method: str, options: Mapping[str, Any]) -> Certificate:
+    """Under the threat that these arguments of clever() describe."""
+    given = signature(clever).bind(model, x, **options)
+    given.apply_defaults()
+    return certify(model, x, method=method, **{name: given.arguments[name] for name in _SHARED})
+
+
+def with_certificate(audit: Audit, certificate: Certificate) -> Audit:
+    if (refuted := exceeds(certificate.radius, audit.attack_distance)).any():
+        warn(
+            f"An example lies within the proved radius at {name_inputs(refuted.nonzero().flatten().tolist())}, so that "
+            "radius is withheld. The model's rounding decides its class there, or it acts outside its operations."
+        )
+    radius = certificate.radius.masked_fill(refuted, math.nan)
+    below = tuple(exceeds(radius, audit.clever).nonzero().flatten().tolist())
+    found = (Finding("below_certificate", MESSAGES["below_certificate"], below),) if below else ()
+    settings = {**audit.settings, "certify": certificate.method}
+    return replace(audit, certified_radius=radius, findings=(*audit.findings, *found), settings=settings)
