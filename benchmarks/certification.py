@@ -2,7 +2,7 @@
 
     PYCLEVER_TEST_DATA=... python benchmarks/certification.py [published] [lirpa] [verified] [looseness]
 
-Times are of the processor, on one thread. It takes about 20 minutes, and fails at a false certificate.
+Times are of the processor, on one thread. It takes about 25 minutes, and fails at a false certificate.
 """
 
 import csv
@@ -29,9 +29,10 @@ ATTACKED = {
     "mnist_convsmall_pgd": (10, 10, 10),
     "mnist_convsmall_diffai": (10, 10, 10),
     "mnist_convpadded_wongkolter": (10, 10, 10),
-    "cifar10_resnet4b_standard": (4, 4, 0),
-    "cifar10_resnet4b_pgd": (4, 4, 0),
+    "cifar10_resnet4b_standard": (10, 4, 0),
+    "cifar10_resnet4b_pgd": (10, 6, 0),
     "mnist_cnn7_standard": (1, 0, 0),
+    "mnist_cnn7_distilled": (1, 0, 0),
     "mnist_smallcnn_trades": (1, 0, 0),
     "cifar10_resnet20": (1, 0, 0),
 }
@@ -71,7 +72,6 @@ def published():
 def lirpa():
     rows = []
     for (method, name, norm), theirs in sorted(grouped("crown_radii.csv", "method", "network", "norm").items()):
-        theirs = theirs[: ATTACKED[name][0]]
         found, seconds = certified(name, len(theirs), norm, method.lower())
         ratio = statistics.median(found.radius[int(row["index"])].item() / float(row["radius"]) for row in theirs)
         share = seconds / float(theirs[0]["cpu_seconds"])

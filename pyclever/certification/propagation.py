@@ -139,20 +139,23 @@ class Propagation:
         bound: _Bound,
     ) -> Tensor:
         """bound() for so many rows. The first row from a step goes alone, and shows how wide its rows become."""
-        found, done = [], 0
+        # One tensor for all: thousands of small ones, kept between the chunks' large ones, would fragment the heap.
+        found, done = backward.region.radii.new_empty(0), 0
         room = (_CPU_BYTES if backward.region.radii.device.type == "cpu" else _GPU_BYTES) // self.network.dtype.itemsize
         while done < count:
             held = min(max(1, room // self._widths.get(start, room)), self.chunk or count, count - done)
             backward.widest = 1
             try:
-                found.append(bound(start, form(slice(done, done + held))))
+                part = bound(start, form(slice(done, done + held)))
             except (RuntimeError, MemoryError) as error:
                 if held == 1 or not is_out_of_memory(error):
                     raise
                 self.chunk = held // 2
             else:
+                found = found if done else part.new_empty(count, *part.shape[1:])
+                found[done : done + held] = part
                 self._widths[start], done = backward.widest, done + held
-        return torch.cat(found).nan_to_num(math.nan, math.nan, math.nan)  # An overflow bounds nothing.
+        return found.nan_to_num(math.nan, math.nan, math.nan)  # An overflow bounds nothing.
 
 
 def _keep_freed_memory() -> None:
