@@ -1,9 +1,11 @@
 // Checks shapes, releases the GIL and calls the core. Arrays are never converted: a copy would swallow the output.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "kolmogorov.hpp"
 #include "network.hpp"
@@ -116,7 +118,8 @@ void bind_add(Network& network, const py::kwargs& fields) {
 }
 
 void bind_run(Network& network, Array<float> maxima, Array<float> points, Array<int64_t> predicted,
-              Array<int64_t> rivals, double norm, int64_t samples, int64_t start, int threads) {
+              Array<int64_t> rivals, std::optional<Array<bool>> free, double norm, int64_t samples, int64_t start,
+              int threads) {
   require(points.ndim() == 3 && points.shape(2) == network.size(), "points must be (inputs, count, size)");
   const py::ssize_t inputs = points.shape(0), count = points.shape(1);
   require(predicted.size() == inputs && rivals.ndim() == 2 && rivals.shape(0) == inputs, "one row of classes an input");
@@ -124,7 +127,9 @@ void bind_run(Network& network, Array<float> maxima, Array<float> points, Array<
     const auto valid = [&](int64_t index) { return index >= 0 && index < network.classes(); };
     require(std::all_of(classes->data(), classes->data() + classes->size(), valid), "a class is out of range");
   }
-  const Chunk chunk{points.data(), predicted.data(), rivals.data(), inputs, count, rivals.shape(1), to_norm(norm)};
+  require(!free || free->size() == inputs * network.size(), "free must be (inputs, size)");
+  const Chunk chunk{points.data(), predicted.data(), rivals.data(), free ? free->data() : nullptr, inputs,
+                    count,         rivals.shape(1),  to_norm(norm)};
   const BatchMaxima<float> running = to_maxima(maxima, chunk.rival_count * inputs, samples, start, count);
   py::gil_scoped_release released;
   std::vector<float> norms(running.series * count);
@@ -154,8 +159,8 @@ PYBIND11_MODULE(_core, module) {
       .def(py::init(&make_network), "input"_a, "logits"_a, "cotangent"_a, "gradient"_a, "elements"_a, "masks"_a,
            "input_places"_a, "logit_places"_a)
       .def("add", bind_add)
-      .def("run", bind_run, "maxima"_a.noconvert(), "points"_a.noconvert(), "predicted"_a, "rivals"_a, "norm"_a,
-           "samples"_a, "start"_a, "threads"_a);
+      .def("run", bind_run, "maxima"_a.noconvert(), "points"_a.noconvert(), "predicted"_a, "rivals"_a, "free"_a,
+           "norm"_a, "samples"_a, "start"_a, "threads"_a);
   module.def("fit", bind_fit, "maxima"_a, "penalty"_a, "threads"_a);
   module.def("kolmogorov_pvalue", kolmogorov_pvalue, "n"_a, "distance"_a);
   module.def("flush_subnormals", flush_subnormals, "on"_a, "threads"_a);

@@ -125,6 +125,12 @@ void Network::run(const Chunk& chunk, float* norms, int threads, const std::func
         finite[j] = std::isfinite(memory.logits[winner].lane[j]) && std::isfinite(memory.logits[loser].lane[j]);
       }
       run_pass(backward_, space);
+      for (int64_t j = 0; chunk.free && j < lanes; ++j) {
+        const bool* free = chunk.free + (first + j) / chunk.count * size();
+        for (int64_t i = 0; i < size(); ++i) {
+          if (!free[i]) space.elements[layout_.gradient + input_places_[i]].lane[j] = 0;
+        }
+      }
       float found[kLanes];
       table.lane_norms(space.elements + layout_.gradient, size(), chunk.norm, found);
       for (int64_t j = 0; j < lanes; ++j) norms[rival * rows + first + j] = finite[j] ? found[j] : INFINITY;

@@ -19,6 +19,7 @@ struct Chunk {
   const float* points;       // (inputs, count, size)
   const int64_t* predicted;  // (inputs)
   const int64_t* rivals;     // (inputs, rival_count)
+  const bool* free;          // (inputs, size) The elements that count in the norm, or null for all.
   int64_t inputs, count, rival_count;
   Norm norm;
 };

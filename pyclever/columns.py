@@ -1,6 +1,6 @@
 """Results as columns of plain values, for CSV files and pandas."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyclever.extras import optional_module
@@ -15,6 +15,12 @@ def numbers(values: Any) -> list[float]:
 
 def classes(values: Any) -> list[int | None]:
     return [value if value >= 0 else None for value in values.tolist()]
+
+
+def examples_by_feature(examples: Any, settings: Mapping[str, Any]) -> Columns:
+    """For inputs that were the rows of a DataFrame, the examples' values under the names of its columns."""
+    names = () if examples is None else settings.get("features", ())
+    return {f"adversarial_{name}": numbers(examples[:, place]) for place, name in enumerate(names)}
 
 
 def data_frame(table: Any) -> Any:

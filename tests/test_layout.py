@@ -11,6 +11,7 @@ LAYERS = [
     {"arguments", "extras"},
     {"columns", "layouts"},
     {"threat", "adapter"},
+    {"batch"},
     {"graph", "backends", "fit", "metrics", "clip"},
     {"engines"},
     {"scoring", "certification", "attacks"},

@@ -21,7 +21,7 @@ def scoring_chunk(model: Model, single: Tensor) -> int:
         return default_chunk(model)
     leaf = model.take(single.expand(2, *model.shape)).requires_grad_()
     before = torch.cuda.memory_allocated(model.device)
-    logits = model(leaf)
+    logits = model.of(torch.zeros(1, dtype=torch.long, device="cpu"))(leaf)
     kept = max(0, torch.cuda.memory_allocated(model.device) - before) // len(logits)
     # The backward pass needs about as much again, and the point has a gradient for each of several rivals. The limit
     # keeps every tensor below 2**31 elements, which some of PyTorch's kernels cannot index.

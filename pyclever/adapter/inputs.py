@@ -1,22 +1,28 @@
+import sys
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyclever.adapter.outputs import ONE_LABEL_AT_A_TIME
 from pyclever.errors import name_inputs
 
 
 def as_batch(x: Any) -> Tensor:
     """Check a batch of inputs and return it as a tensor, which may share the caller's memory: never write to it."""
+    if (names := feature_names(x)) is not None:
+        if other := [name for name, kind in zip(names, x.dtypes, strict=True) if kind.kind not in "fiub"]:
+            raise TypeError(f"the column {other[0]!r} of x does not hold numbers. Encode it as the model expects it.")
+        x = x.to_numpy(np.float64, na_value=np.nan)
     if isinstance(x, np.ndarray):
         if x.dtype.kind not in "fiub":
             raise TypeError(f"x must hold floating-point numbers, got dtype {x.dtype}")
         # PyTorch takes neither negative strides, read-only memory nor a foreign byte order.
         x = torch.from_numpy(np.require(x, x.dtype.newbyteorder("="), ["C", "W"]))
     if not isinstance(x, Tensor):
-        raise TypeError(f"x must be a tensor or a NumPy array of shape (inputs, ...), got {type(x).__name__}")
+        raise TypeError(
+            f"x must be a tensor, a NumPy array or a DataFrame of shape (inputs, ...), got {type(x).__name__}"
+        )
     if not x.is_floating_point():
         raise TypeError(
             f"x must be floating point, got {x.dtype}: an integer input has no gradient. "
@@ -34,6 +40,28 @@ def as_batch(x: Any) -> Tensor:
     return x
 
 
+def feature_names(x: Any) -> tuple[str, ...] | None:
+    """The columns of a pandas DataFrame, and None for anything else."""
+    pandas = sys.modules.get("pandas")  # Whoever has a DataFrame has imported it.
+    return tuple(map(str, x.columns)) if pandas and isinstance(x, pandas.DataFrame) else None
+
+
+def as_label_sets(y: Any, inputs: int) -> Tensor:
+    """For a multi-label model: a CPU copy of (inputs, labels), True where a label is on."""
+    labels = np.asarray(y.detach().cpu() if isinstance(y, Tensor) else y)
+    if (
+        labels.ndim != 2
+        or len(labels) != inputs
+        or labels.dtype.kind not in "iubf"
+        or not np.isin(labels, (0, 1)).all()
+    ):
+        raise ValueError(
+            f"with output_kind='multi_label', y must hold a row of zeros and ones for each of the {inputs} inputs, "
+            f"got {y!r:.80}"
+        )
+    return torch.from_numpy(labels.astype(bool))
+
+
 def as_labels(y: Any, inputs: int) -> Tensor:
     """A CPU copy of one class index for each input."""
     labels = np.asarray(y.detach().cpu() if isinstance(y, Tensor) else y)
@@ -43,7 +71,9 @@ def as_labels(y: Any, inputs: int) -> Tensor:
             if np.allclose(labels.sum(1), 1):
                 remedy = " For one-hot rows, pass y.argmax(1), unless each output is a label of its own."
             else:
-                remedy = f" Its rows do not sum to 1, so they seem to hold several labels. {ONE_LABEL_AT_A_TIME}"
+                remedy = (
+                    " Its rows do not sum to 1, so they seem to hold several labels: pass output_kind='multi_label'."
+                )
         raise ValueError(f"y must hold a class for each of the {inputs} inputs, got shape {labels.shape}.{remedy}")
     if labels.dtype.kind not in "iubf" or not (np.isfinite(labels) & (labels == labels.round())).all():
         raise TypeError(f"y must hold integer class indices, got {y!r:.80}")

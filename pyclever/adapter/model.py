@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from pyclever.adapter.bpda import bypass
+from pyclever.adapter.extras import Extras
 from pyclever.adapter.outputs import Output
 from pyclever.errors import name_of
 
@@ -15,7 +17,7 @@ from pyclever.errors import name_of
 class Model:
     """A user's classifier as a function from a batch to logits (rows, classes)."""
 
-    function: Callable[[Tensor], Any]
+    function: Callable[..., Any]
     dtype: torch.dtype
     device: torch.device
     shape: torch.Size  # Of one input.
@@ -24,8 +26,9 @@ class Model:
     writes_input: bool = True
     fixed_rows: int | None = None  # The only size of batch that it takes.
     fewest_rows: int = 1  # 2 if it fails on a batch of one, as after squeeze().
-    # If the bounds fix some elements: 0 for those and 1 for the others, and their values unless a transform follows.
-    frozen: tuple[Tensor, Tensor | None] | None = None
+    extras: Extras = field(default_factory=Extras)
+    owners: Tensor | None = None  # For each row of a batch the input whose extras it gets, or one input for all rows.
+    is_graph: bool = False  # Its function already holds the scale and the further arguments.
     doubts: tuple[str, ...] = ()  # Warnings about how it is read.
     random: bool = False
     probabilities: bool = False  # Its outputs look like them, and are taken as they are.
@@ -59,31 +62,64 @@ class Model:
             "output_kind": self.output.kind,
         }
 
+    def of(self, owners: Tensor | None, repeats: int = 1) -> "Model":
+        """For batches whose rows belong to these inputs of the call, so many adjacent rows to each."""
+        if owners is None or not self.extras.by_input:
+            return self
+        owners = owners.to(self.device)
+        return replace(self, owners=owners if len(owners) == 1 else owners.repeat_interleave(repeats))
+
     def transformed(self, x: Tensor) -> Tensor:
+        if self.transform is None and self.defence is None:
+            return x
+        scale = self.extras.scale
+        x = x if scale is None else x * scale
         x = x if self.transform is None else bypass(self.transform, x, x)
-        return x if self.defence is None else self.defence(x)
+        x = x if self.defence is None else self.defence(x)
+        return x if scale is None else x / scale
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self.frozen is not None:  # An element that cannot move has no part in the gradient.
-            free, values = self.frozen
-            x = x * free + (x.detach() * (1 - free) if values is None else values)
-        return self.in_batches(x, self.output.scores)
+        if (free := self.extras.free) is not None:
+            x = torch.where(self._own(free), x, x.detach())
+        scores = self.in_batches(x, self.output.scores)
+        if self.extras.labels is None:
+            return scores
+        # A label that is on becomes a rival as its logit falls, and one that is off as it rises.
+        return scores * pad(1 - 2 * self._own(self.extras.labels).to(scores.dtype), (0, 1))
 
     def in_batches(self, x: Tensor, read: Callable[[Any, Tensor], Tensor]) -> Tensor:
         """read(result, batch) for the rows of x, in batches of a size that the model takes."""
-        found, x = [], self.transformed(x)
+        found, x, first = [], self.transformed(x), 0
         for part in x.split(self.fixed_rows) if self.fixed_rows else [x]:
             rows, lacking = len(part), (self.fixed_rows or self.fewest_rows) - len(part)
             if lacking > 0:
                 part = torch.cat([part, part[-1:].detach().expand(lacking, *part.shape[1:])])
             with torch.autocast(self.device.type, self.autocast) if self.autocast else nullcontext():
-                scores = read(self.function(part.clone() if self.writes_input else part), part)
+                scores = read(self.result(part.clone() if self.writes_input else part, first), part)
             found.append(scores[:rows] if lacking > 0 else scores)
+            first += rows
         return found[0] if len(found) == 1 else torch.cat(found)
+
+    def result(self, x: Tensor, first: int = 0) -> Any:
+        """What the user's function returns, for rows of a batch that begin at its row `first`."""
+        if self.is_graph:
+            return self.function(x)
+        extras = self.extras
+        if extras.has_row_arguments:
+            assert self.owners is not None
+            rows = torch.arange(first, first + len(x), device=self.device).clamp(max=len(self.owners) - 1)
+            extras = replace(extras, free=None, labels=None)[self.owners[rows]]
+        return self.function(x if extras.scale is None else x * extras.scale, *extras.args, **extras.kwargs)
+
+    def _own(self, values: Tensor) -> Tensor:
+        if len(values) == 1:
+            return values
+        assert self.owners is not None
+        return values[self.owners]
 
     def computed_by(self, function: Callable[[Tensor], Tensor], *, writes_input: bool) -> "Model":
         """The model with a function that gives its logits directly, as its graph does."""
-        return replace(self, function=function, output=Output(kind="logits"), frozen=None, writes_input=writes_input)
+        return replace(self, function=function, output=Output(kind="logits"), is_graph=True, writes_input=writes_input)
 
     def centers(self, x: Tensor) -> Tensor:
         """The inputs as this model sees them, in the accurate type."""

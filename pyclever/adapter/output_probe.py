@@ -39,6 +39,11 @@ def settled(asked: Output, result: Any, rows: int, more: Callable[[], Tensor]) -
         raise ValueError(
             f"output_kind='probabilities', but the model's outputs run from {values.min():g} to {values.max():g}"
         )
+    if asked.kind == "multi_label" and (not source or _may_squash(found.grad_fn)) and _in_unit_range(more()):
+        raise ValueError(
+            "output_kind='multi_label' needs logits, with a label on above 0, but the model's outputs all lie in "
+            "[0, 1]. Remove its final sigmoid."
+        )
     if asked.kind != "auto":
         return asked, False, doubts
     logits = replace(asked, kind="logits")

@@ -12,10 +12,6 @@ from torch.nn.functional import one_hot
 from pyclever.arguments import one_of, whole_number
 
 KINDS = ("auto", "logits", "probabilities", "labels", "multi_label")
-ONE_LABEL_AT_A_TIME = (
-    "pyclever does not measure a multi-label model as a whole. Measure each label j as a model with two classes: "
-    "lambda x: model(x)[:, j], with y[:, j]."
-)
 _KEYS = ("logits", "logit", "out", "output", "scores")
 _REMEDY = "Wrap the model so that it returns logits of shape (inputs, classes)."
 
@@ -30,8 +26,7 @@ class Output:
 
     @classmethod
     def parse(cls, output: Any, output_kind: Any) -> "Output":
-        if one_of("output_kind", output_kind, KINDS) == "multi_label":
-            raise ValueError(ONE_LABEL_AT_A_TIME)
+        one_of("output_kind", output_kind, KINDS)
         return cls(output if isinstance(output, str) else whole_number("output", output, least=-(2**31)), output_kind)
 
     def scores(self, result: Any, x: Tensor) -> Tensor:
@@ -43,6 +38,8 @@ class Output:
                 raise ValueError(f"the model must return one label for each input, from 0 to {self.classes - 1}")
             return one_hot(labels[:, 0], self.classes).to(x.dtype)
         found = found if found.is_floating_point() else found.to(x.dtype)
+        if self.kind == "multi_label":  # The last class stands for no change of any label.
+            return torch.nn.functional.pad(found, (0, 1))
         if self.kind != "probabilities":
             return with_two_classes(found)
         found = torch.cat([1 - found, found], dim=1) if found.shape[1] == 1 else found

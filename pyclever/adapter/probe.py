@@ -33,10 +33,10 @@ def examine(
     pair = model.take(inputs[:2]).requires_grad_(gradients)
     batch = model.transformed(pair)
     batch = batch[torch.arange(model.fixed_rows or 2, device=batch.device).clamp(max=1)]
-    version = batch._version
-    result = None if gradients else with_a_graph(model.function, batch)  # The graph tells what the outputs are.
+    version = batch._version  # With a scale, the model gets a copy.
+    result = None if gradients else with_a_graph(model.result, batch)  # The graph tells what the outputs are.
     with torch.set_grad_enabled(gradients):
-        result = model.function(batch) if result is None else result
+        result = model.result(batch) if result is None else result
     model = replace(model, writes_input=batch._version != version or not gradients)
     if quantised := [type(part) for part in (*parts, *hidden) if ".quantized" in type(part).__module__]:
         if gradients:

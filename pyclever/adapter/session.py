@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from pyclever.adapter.arithmetic import exact_arithmetic
+from pyclever.adapter.chunks import default_chunk
+from pyclever.adapter.extras import Extras
 from pyclever.adapter.inference import OrdinaryTensors
 from pyclever.adapter.model import Model
 from pyclever.adapter.modules import has_hooks, in_eval_mode, watching_modules
@@ -44,18 +46,20 @@ def adapted(
     transform: Any = None,
     gradients: bool = True,
     output: Output | None = None,
+    extras: Extras | None = None,
 ) -> Iterator[Model]:
     """Yield the model in eval mode, with gradients on, whatever the caller's context. Everything is restored on exit.
 
     Args:
         function: An nn.Module or a callable.
         x: The checked batch.
-        limits: The bounds, within which the model is probed.
+        limits: The bounds, within which the model is probed. They broadcast to x.
         precision: A key of PRECISIONS.
         seed: For the global generators, if the model draws from them.
         transform: A step without gradients that comes before the model, or None.
         gradients: Whether a model without a gradient path is an error.
         output: How to read its result, as far as the user has said.
+        extras: What the model needs besides its input.
     """
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"model must be an nn.Module or a function from a batch to logits, got {function!r:.80}")
@@ -74,7 +78,12 @@ def adapted(
             stack.enter_context(in_eval_mode(transform))
         with watching_modules(module) as hidden:
             check = partial(_examined, x=x, limits=limits, hidden=hidden, gradients=gradients)
-            given = partial(Model, function, shape=x.shape[1:], transform=transform, output=output or Output())
+
+            def given(dtype: torch.dtype, device: torch.device) -> Model:
+                own = replace(extras or Extras(), labels=None).to(dtype, device)
+                found = Model(function, dtype, device, x.shape[1:], output or Output(), transform=transform, extras=own)
+                return found.of(torch.zeros(1, dtype=torch.long, device="cpu"))
+
             model = _probe(function, given, x, wanted, check, hidden, halves)
         parts = [*hidden, *(module.modules() if module is not None else ())]
         if precision == "tf32" and model.device.type != "cuda":
@@ -83,14 +92,21 @@ def adapted(
         if model.random:
             seed_generators(seed, model.device)
         autocast = wanted if wanted in HALVES and model.dtype != wanted else None
-        widened, frozen = bool(halves) and wanted is None, _frozen(model, *limits)
-        yield replace(model, hidden=tuple(hidden), autocast=autocast, widened=widened, frozen=frozen)
+        model = replace(model, hidden=tuple(hidden), owners=None, widened=bool(halves) and wanted is None)
+        if model.output.kind == "multi_label":
+            model = _with_labels(model, x, extras.labels if extras else None)
+        yield replace(model, autocast=autocast)
 
 
-def _frozen(model: Model, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor | None] | None:
-    if not (fixed := lower == upper).any():
-        return None
-    return model.take(~fixed), model.take(torch.where(fixed, lower, 0.0)) if model.transform is None else None
+def _with_labels(model: Model, x: Tensor, labels: Tensor | None) -> Model:
+    """A multi-label model that is measured from these labels, or else from those that it predicts."""
+    parts = torch.arange(len(x), device="cpu").split(default_chunk(model))
+    with torch.no_grad():
+        found = torch.cat([model.of(part)(model.take(x[part])) for part in (parts if labels is None else parts[:1])])
+    if labels is not None and labels.shape[1] != found.shape[1] - 1:
+        raise ValueError(f"y has {labels.shape[1]} labels for each input, but the model has {found.shape[1] - 1}")
+    labels = found[:, :-1] > 0 if labels is None else labels.to(model.device)
+    return replace(model, extras=replace(model.extras, labels=labels))
 
 
 def warn_of_the_output(model: Model, consequence: str) -> None:
@@ -101,7 +117,7 @@ def warn_of_the_output(model: Model, consequence: str) -> None:
         warn(
             "The model's outputs look like probabilities. A saturated softmax or sigmoid hides gradients "
             f"{consequence}. Pass a model that returns logits, or output_kind='probabilities' to take their logarithm. "
-            "If each output is a label of its own, measure one at a time: only the largest counts here."
+            "If each output is a label of its own, pass logits and output_kind='multi_label'."
         )
 
 
@@ -212,7 +228,8 @@ def _examined(
     gradients: bool,
 ) -> Model:
     for i, single in enumerate(x[:8]):
-        trio = neighbours(single, *limits)
+        own = [side[i] if side.ndim == x.ndim else side for side in limits]
+        trio, model = neighbours(single, *own), model.of(torch.tensor([i], device="cpu"))
         if len(x) > 1:  # Another input differs more than a point of a small ball does.
             trio[2] = x[i - 1]
         inputs = torch.cat([trio, x[: max(1, _FURTHER_ELEMENTS // single.numel())][:64].cpu().double()])
@@ -224,7 +241,7 @@ def _examined(
             model = replace(model, function=OrdinaryTensors(model.function))
             found = examine(model, inputs, parts, hidden, gradients=gradients)
         if found:
-            doubts = doubts_of_the_transform(found, single, *limits) if gradients else []
+            doubts = doubts_of_the_transform(found, single, *own) if gradients else []
             return replace(found, doubts=(*found.doubts, *doubts))
     return model
 

@@ -14,7 +14,8 @@ def doubts_of_the_transform(model: Model, single: Tensor, lower: Tensor, upper: 
     """Gradients pass a transform as if it were the identity. A codec or a blur follows a change of brightness so."""
     if model.transform is None:
         return []
-    single = single.cpu().double()
+    scale = 1.0 if model.extras.scale is None else model.extras.scale.cpu().double()
+    single, lower, upper = (one.cpu().double() * scale for one in (single, lower, upper))
     size = single.abs().max().item() or 1.0
     lower, upper = (
         torch.where(lower.isfinite(), lower, single - size),

@@ -16,7 +16,7 @@ def blocks(model: Model, x: Tensor, seed: int, *, lockstep: bool = False) -> Ite
     A random model's draws go by the count of its calls. Unless the attacks are in `lockstep`, that would depend on an
     input's batch-mates, so each then goes alone, with the global generators keyed by its values.
     """
-    alone = model.random and (not lockstep or is_first_version())
+    alone = model.random and (not lockstep or is_first_version() or model.extras.by_input)
     size = 1 if alone else max(1, min(_INPUTS, _ELEMENTS // model.shape.numel()))
     for first in range(0, len(x), size):
         if model.random:

@@ -27,6 +27,7 @@ class Criterion:
     persistent: bool = False  # Another model will judge, so a narrow win on this one is not enough.
     smoothing: float = 0.0  # The width of the kinks in the gradients; see kinks.py.
     shared_wins: bool = False  # Rows of the same input are tries side by side, and a win of one counts for all.
+    top_k: int = 1  # The label must fall behind so many classes. Above 1, no single class is aimed at.
 
     @property
     def random(self) -> bool:
@@ -59,6 +60,11 @@ class Criterion:
             # A targeted input wins when its target leads every other class, and any other when its label trails one.
             own, sign = (target_classes, 1) if self.targeted and target_classes is not None else (labels, -1)
             others = without(logits, own)
+            if self.top_k > 1:
+                gaps = others.topk(self.top_k).values - pick(logits, own)[:, None]
+                lead = gaps[:, -1] - slack[rows]
+                # A soft minimum raises all the classes that still trail, where the margin raises one at a time.
+                return -(-gaps).logsumexp(1) if self.loss == "ce" else lead, lead
             lead = sign * (pick(logits, own) - others.amax(1)) - slack[rows]
             if self.loss == "ce":
                 # The log-odds rise and fall with cross-entropy, along the same gradient, but never saturate.

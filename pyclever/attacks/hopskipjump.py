@@ -142,7 +142,7 @@ def _random_starts(generators: InputGenerators, patches: list[Patches], search: 
     reach = balls.scale()[:, None, None] * 2 ** min(number, 10)  # For an element without bounds.
     low, high = (
         torch.where(bound.isfinite(), bound, balls.centers[:, None] + sign * reach)
-        for bound, sign in ((balls.lower, -1), (balls.upper, 1))
+        for bound, sign in ((balls.lower[..., None, :], -1), (balls.upper[..., None, :], 1))
     )
     return balls.centers[:, None].lerp(low.lerp(high, pattern), (2 * contrast.to(pattern)).clamp(max=1))
 
@@ -175,6 +175,8 @@ def _run(
         raise ValueError(
             f"HopSkipJump needs at least {2 * _STARTS / _START_SHARE:g} queries, times eot for a random model"
         )
+    if starts is not None and (scale := model.extras.scale) is not None:
+        starts = starts.to(scale) / scale
     given = [] if starts is None else starts.to(balls.centers).flatten(1).split(_STARTS)
     patches = [Patches(model.shape, model.layout, side, balls.centers.device) for side in Patches.sides(model.shape)]
 

@@ -95,7 +95,9 @@ def _hop(criterion: Criterion, balls: Balls, generators: InputGenerators, starts
 
 def _after_hops(criterion: Criterion, balls: Balls, generators: InputGenerators, points: Tensor, steps: int) -> Tensor:
     """Improves examples that lie just outside their balls. Half of the walks begin at those, and half at the inputs."""
-    aimed = replace(criterion, loss="margin", target_classes=criterion.victim.logits(points).argmax(1))
+    aimed = replace(
+        criterion, loss="margin", target_classes=criterion.victim.logits(points, criterion.inputs).argmax(1)
+    )
     walks = torch.stack([points, balls.centers]).repeat(_WALKS // 2, 1, 1)
     for number, limit in enumerate(_NEAR_MISSES):
         excess = balls.distance(points) / balls.radii

@@ -18,8 +18,9 @@ def transfer(
     criterion: Criterion, balls: Balls, generators: InputGenerators, *, surrogate: Model, steps: int
 ) -> Tensor:
     """Momentum PGD on the surrogate, for all its steps. NaN, which is no valid point, where that has no gradients."""
-    victim = criterion.victim.like(surrogate, balls.centers)
-    logits = victim.logits(balls.centers)
+    victim = criterion.victim.like(surrogate, balls)
+    everyone = torch.arange(len(balls), device=balls.centers.device)
+    logits = victim.logits(balls.centers, everyone)
     if criterion.victim.model.output.kind == "labels":  # It does not show how many classes it has.
         needed = int(
             (
@@ -32,7 +33,6 @@ def transfer(
             raise ValueError(f"the surrogate has {logits.shape[1]} classes, and the attack needs class {needed}")
     elif logits.shape != criterion.logits.shape:
         raise ValueError(f"the surrogate has {logits.shape[1]} classes, and the model {criterion.logits.shape[1]}")
-    everyone = torch.arange(len(balls), device=logits.device)
     other = replace(criterion, victim=victim, inputs=everyone, logits=logits, loss="ce", persistent=True)
     points = pgd(other, balls, random_start(balls, generators), rates=constant_schedule(steps), momentum=1.0)
     broken, flat = victim.faults()

@@ -28,7 +28,7 @@ def universal(criterion: Criterion, balls: Balls, *, steps: int, seed: int) -> T
     for rate in cosine_schedule(steps):
         order = torch.randperm(len(balls), generator=generator, device="cpu").to(offset.device)
         rows = order[: max(1, min(_BATCH, _ELEMENTS // offset.numel()))]
-        measured = criterion[rows].evaluate(balls.clip(balls.centers[rows] + offset), gradient=True)
+        measured = criterion[rows].evaluate(balls[rows].clip(balls.centers[rows] + offset), gradient=True)
         pull = (unit(measured.gradient) * (1 - 0.9 * measured.won[:, None].to(offset))).sum(0, keepdim=True)
         velocity = 0.9 * velocity + unit(pull)
         offset = space.project(offset + rate * steepest_step(space, offset, velocity))

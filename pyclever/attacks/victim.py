@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -28,8 +28,11 @@ Assess = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 class Victim(Chunked):
     """Serves one block of inputs, and counts for each how the model behaved."""
 
-    def __init__(self, model: Model, centers: Tensor, *, eot: int, chunk: int | None, seed: int = 0) -> None:
-        self.model, self.chunk = model, chunk or default_chunk(model)
+    def __init__(self, model: Model, balls: Balls, *, eot: int, chunk: int | None, seed: int = 0) -> None:
+        centers, self._owners = balls.inputs, balls.owners
+        self.model = model.of(balls.owners) if len(balls) == 1 else model
+        self.chunk = chunk or default_chunk(model)
+        self.accepted: tuple[Tensor, int] | None = None  # Labels, each of which counts as the class if in the top k.
         self.draws, self._copies = eot if model.random else 1, 1
         self._eot, self._seed = eot, seed
         self.balls: Balls | None = None  # Of the whole block, if points are to be rounded within them.
@@ -41,7 +44,7 @@ class Victim(Chunked):
         if model.draws_by_row:
             self._copies = max(self.draws, model.votes)
         elif model.random and self.chunk >= _COPIES:
-            twins = self.outputs(centers[[0] * _COPIES])
+            twins = self.outputs(centers[[0] * _COPIES], self.queries.new_zeros(_COPIES))
             self._copies = 1 if torch.allclose(twins, twins[:1], rtol=1e-4) else _COPIES
 
     @cached_property
@@ -50,15 +53,19 @@ class Victim(Chunked):
             return None
         return SharedDraws(self._run, self._point, copies=self._copies, chunk=self.chunk, seed=self._seed)
 
-    def like(self, model: Model, centers: Tensor) -> "Victim":
-        return Victim(model, centers, eot=self._eot, chunk=self.chunk, seed=self._seed)
+    def model_of(self, inputs: Tensor | None) -> Model:
+        """For rows that belong to these inputs of the block. A block of one input needs no telling."""
+        return self.model if inputs is None or self._owners is None else self.model.of(self._owners[inputs])
 
-    def outputs(self, points: Tensor) -> Tensor:
-        """One draw of the model's own outputs."""
+    def like(self, model: Model, balls: Balls) -> "Victim":
+        return Victim(model, balls, eot=self._eot, chunk=self.chunk, seed=self._seed)
+
+    def outputs(self, points: Tensor, inputs: Tensor) -> Tensor:
+        """One draw of the model's own outputs. Here and below, `inputs` says whose each point is."""
         with torch.no_grad():
-            return self.in_parts(len(points), lambda part: self._run(points[part]))
+            return self.in_parts(len(points), lambda part: self._run(points[part], inputs[part]))
 
-    def logits(self, points: Tensor) -> Tensor:
+    def logits(self, points: Tensor, inputs: Tensor) -> Tensor:
         """What the losses see, averaged over the draws."""
 
         def summed(part: slice, run: Run, copies: int) -> Tensor:
@@ -67,19 +74,28 @@ class Victim(Chunked):
 
         if self.shared_draws:
             return self.shared_draws.mean(len(points), self.draws, summed, vectorise=True)
-        return torch.stack([self._as_logits(outputs) for outputs in self._drawn(points, self.draws)]).mean(0)
+        return torch.stack([self._as_logits(outputs) for outputs in self._drawn(points, inputs, self.draws)]).mean(0)
 
-    def classes(self, points: Tensor, decide: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+    def classes(self, points: Tensor, inputs: Tensor, decide: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         """The real model's verdict on each point. A random model votes, with draws that the point alone decides."""
+
+        def verdicts(outputs: Tensor, whose: Tensor) -> Tensor:
+            found = (decide or top_class)(outputs)
+            if self.accepted is None:
+                return found
+            labels = self.accepted[0][whose].expand(len(outputs))
+            ahead = (outputs > outputs.gather(1, labels[:, None])).sum(1)
+            return torch.where((ahead < self.accepted[1]) & (found >= 0), labels, found)
+
         if not self.model.random:
-            return (decide or top_class)(self.outputs(points))
-        verdicts = []
+            return verdicts(self.outputs(points, inputs), inputs)
+        found = []
         with random_state_kept(self.model.device):
-            for point in points:
+            for point, whose in zip(points, inputs[:, None], strict=True):
                 seed_generators(input_key(point, self._seed, "vote"), self.model.device)
-                votes = (decide or top_class)(torch.cat(list(self._drawn(point[None], self.model.votes))))
-                verdicts.append(votes.mode().values)
-        return torch.stack(verdicts)
+                votes = verdicts(torch.cat(list(self._drawn(point[None], whose, self.model.votes))), whose)
+                found.append(votes.mode().values)
+        return torch.stack(found)
 
     def evaluate(
         self, points: Tensor, inputs: Tensor, assess: Assess, *, gradient: bool, smoothing: float = 0.0
@@ -88,14 +104,17 @@ class Victim(Chunked):
         if self.balls is not None:  # Rounding must not undo a win.
             points = self.balls[inputs].rounded(points)
         if not (gradient and self._may_smooth and (smoothing or self._has_clamps)):
-            table = self._mean(points, assess, gradient, None)
+            table = self._mean(points, inputs, assess, gradient, None)
         else:
             try:
-                table = self._mean(points, assess, gradient, smoothing)
+                table = self._mean(points, inputs, assess, gradient, smoothing)
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
-                table, self._may_smooth = self._mean(points, assess, gradient, None), False  # Or the model's own error.
+                table, self._may_smooth = (
+                    self._mean(points, inputs, assess, gradient, None),
+                    False,
+                )  # Or the model's own error.
                 warn(
                     f"The model fails with smoothed kinks ({first_line(error)}), so the attacks follow its own "
                     "gradients, and may find less."
@@ -114,7 +133,7 @@ class Victim(Chunked):
         self._broken.index_add_(0, inputs, broken.long())
         return LossAndGradient(value.nan_to_num(-torch.inf, torch.inf, -torch.inf), lead > 0, slope)
 
-    def _mean(self, points: Tensor, assess: Assess, gradient: bool, smoothing: float | None) -> Tensor:
+    def _mean(self, points: Tensor, inputs: Tensor, assess: Assess, gradient: bool, smoothing: float | None) -> Tensor:
         """For each point a row of its value, its lead and its gradient."""
         places = torch.arange(len(points), device=points.device)
 
@@ -139,7 +158,9 @@ class Victim(Chunked):
 
         def summed(copies: int) -> Tensor:
             rows = places.repeat(copies)
-            table = self.in_parts(len(rows), lambda part: measure(rows[part], self._run, 1))
+            table = self.in_parts(
+                len(rows), lambda part: measure(rows[part], partial(self._run, inputs=inputs[rows[part]]), 1)
+            )
             return table if copies == 1 else table.view(copies, len(points), -1).sum(0)
 
         table = summed(min(self._copies, self.draws))
@@ -163,13 +184,14 @@ class Victim(Chunked):
         evaluations = torch.where(self._gradients > 0, self._gradients, self._evaluations)
         return 2 * self._broken > evaluations, 2 * self._flat > self._gradients
 
-    def _drawn(self, points: Tensor, draws: int) -> Iterator[Tensor]:
+    def _drawn(self, points: Tensor, inputs: Tensor, draws: int) -> Iterator[Tensor]:
         copies = self._copies if self.model.draws_by_row and len(points) == 1 else 1
         for done in range(0, draws, copies):
-            yield from self.outputs(points.repeat(min(copies, draws - done), 1)).split(len(points))
+            count = min(copies, draws - done)
+            yield from self.outputs(points.repeat(count, 1), inputs.repeat(count)).split(len(points))
 
-    def _run(self, points: Tensor) -> Tensor:
-        return self.model(points.to(self.model.dtype).view(-1, *self.model.shape)).to(points.dtype)
+    def _run(self, points: Tensor, inputs: Tensor | None = None) -> Tensor:
+        return self.model_of(inputs)(points.to(self.model.dtype).view(-1, *self.model.shape)).to(points.dtype)
 
     def _as_logits(self, outputs: Tensor) -> Tensor:
         """The logarithm undoes a softmax, unless that has underflowed."""

@@ -2,16 +2,16 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyclever.adapter.inputs import as_batch
 from pyclever.adapter.model import Model
 from pyclever.adapter.outputs import Output
-from pyclever.adapter.session import adapted, warn_if_widened
+from pyclever.adapter.session import warn_if_widened
 from pyclever.adapter.structure import structure_of
 from pyclever.arguments import count, flag
 from pyclever.attacks.blocks import blocks
@@ -23,12 +23,12 @@ from pyclever.auditing.proofs import certificate_for, with_certificate
 from pyclever.auditing.result import Audit
 from pyclever.auditing.search import min_norm_search
 from pyclever.auditing.segments import scan_segment
+from pyclever.batch import Batch
 from pyclever.certification.api import method_asked
 from pyclever.progress import reporting
 from pyclever.scoring.api import clever
 from pyclever.scoring.result import CleverResult
 from pyclever.threat.balls import Balls, balls_around
-from pyclever.threat.bounds import Bounds
 
 _EOT = 8
 # The most that an element moves on two random walks, as shares of the bounds' width. The short one is fine enough to
@@ -78,33 +78,39 @@ def audit(
         raise TypeError(
             "audit() takes a plain classifier. For a shield, use clever() and evaluate(), or audit its parts."
         )
-    x = as_batch(x)
+    given = signature(clever).bind(model, x, **options)
+    given.apply_defaults()
+    arguments = given.arguments
+    batch = Batch.parse(*(arguments[name] for name in ("x", "bounds", "mask", "scale", "model_args", "model_kwargs")))
+    if arguments["output_kind"] == "multi_label" and arguments["target"] is not None:
+        raise ValueError("an attack on a multi-label model may flip any label, so audit() takes no target for one")
     budget = {"steps": count("steps", steps), "queries": count("queries", queries)}
     flag("keep_adversarial", keep_adversarial)
     method = method_asked(certify, options.get("transform"))
-    certificate = None if method is None else certificate_for(model, x, method, options)  # First, as it may refuse.
-    with reporting(progress, len(x)) as advance:
+    certificate = (
+        None if method is None else certificate_for(model, batch, method, arguments)
+    )  # First, as it may refuse.
+    with reporting(progress, len(batch)) as advance:
         scores = clever(model, x, progress=lambda amount: advance(amount / 2), **options)
-        settings = scores.settings
-        box = Bounds.parse(settings["bounds"], x.shape[1:])
+        settings, x = scores.settings, batch.x
         precision = options.get("precision", "auto")
         reading = Output.parse(options.get("output", "auto"), options.get("output_kind", "auto"))
         how: dict[str, Any] = {"transform": options.get("transform"), "output": reading}
-        with adapted(model, x, box.sides, precision, settings["seed"], **how) as net:
+        with batch.adapted(model, precision, settings["seed"], **how) as net:
             warn_if_widened(net)
             evidence: dict[str, Tensor] = defaultdict(lambda: scores.score.double().new_full((len(x),), math.nan))
             examples = x.to("cpu", net.accurate_dtype, copy=True) if keep_adversarial else None
             for block in blocks(net, x, settings["seed"]):
                 inputs = block.start + scores.scored[block].any(1).nonzero().flatten()
                 if len(inputs):
-                    balls = balls_around(net.centers(x[inputs]), 0.0, box, settings["norm"])
+                    balls = balls_around(net.centers(x[inputs]), 0.0, batch.bounds, settings["norm"], inputs)
                     points, found = _investigate(net, balls, scores, inputs, budget, options.get("chunk"))
                     for name, values in found.items():
                         evidence[name][inputs] = values.cpu().double()
                     if examples is not None:
                         examples[inputs] = points.view(-1, *net.shape).cpu()
                 advance((block.stop - block.start) / 2)
-    result = _concluded(net, scores, evidence, examples, {**settings, **budget})
+    result = _concluded(net, scores, evidence, batch.restored(examples), {**settings, **budget})
     return result if certificate is None else with_certificate(result, certificate)
 
 
@@ -112,11 +118,10 @@ def _investigate(
     model: Model, balls: Balls, scores: CleverResult, inputs: Tensor, budget: dict[str, int], chunk: int | None
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The examples, and the evidence for each input."""
-    victim = Victim(model, balls.centers, eot=_EOT, chunk=chunk)
+    victim = Victim(model, balls, eot=_EOT, chunk=chunk)
     predicted, deciding = scores.predicted[inputs].to(model.device), scores.target[inputs].to(model.device)
-    criterion = Criterion(
-        victim, torch.arange(len(inputs), device=model.device), predicted, victim.logits(balls.centers)
-    )
+    everyone = torch.arange(len(inputs), device=model.device)
+    criterion = Criterion(victim, everyone, predicted, victim.logits(balls.centers, everyone))
     if scores.settings["target"] is not None:
         criterion = replace(criterion, target_classes=deciding, targeted=True)
     generators = InputGenerators.keyed(balls.centers, scores.settings["seed"], "audit")

@@ -3,26 +3,25 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from inspect import signature
 from typing import Any
 
 from torch import Tensor
 
 from pyclever.auditing.findings import MESSAGES, Finding, exceeds
 from pyclever.auditing.result import Audit
+from pyclever.batch import Batch
 from pyclever.certification.api import certify
 from pyclever.certification.result import Certificate
 from pyclever.errors import name_inputs, warn
-from pyclever.scoring.api import clever
 
-_SHARED = ("norm", "target", "bounds", "seed", "chunk", "precision", "output", "output_kind")
+_SHARED = ("norm", "target", "seed", "chunk", "precision", "output", "output_kind")
 
 
-def certificate_for(model: Callable[[Tensor], Any], x: Tensor, method: str, options: Mapping[str, Any]) -> Certificate:
+def certificate_for(
+    model: Callable[[Tensor], Any], batch: Batch, method: str, arguments: Mapping[str, Any]
+) -> Certificate:
     """Under the threat that these arguments of clever() describe."""
-    given = signature(clever).bind(model, x, **options)
-    given.apply_defaults()
-    return certify(model, x, method=method, **{name: given.arguments[name] for name in _SHARED})
+    return certify(model, method=method, **batch.arguments(), **{name: arguments[name] for name in _SHARED})
 
 
 def with_certificate(audit: Audit, certificate: Certificate) -> Audit:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyclever.auditing.findings import Finding
 from pyclever.certification.result import rounded_down
-from pyclever.columns import Columns, classes, data_frame, numbers
+from pyclever.columns import Columns, classes, data_frame, examples_by_feature, numbers
 from pyclever.scoring.result import CAVEAT, CleverResult
 
 
@@ -48,7 +48,7 @@ class Audit:
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each input."""
-        return data_frame(self._columns())
+        return data_frame({**self._columns(), **examples_by_feature(self.adversarial, self.settings)})
 
     def _columns(self) -> Columns:
         concerned = [(finding.code, set(finding.inputs)) for finding in self.findings]

@@ -27,12 +27,12 @@ class SegmentScan:
 def scan_segment(criterion: Criterion, rivals: Tensor, balls: Balls, ends: Tensor) -> SegmentScan:
     """The margins are those that CLEVER sees: of the model's own outputs, and after its transform."""
     victim, model = criterion.victim, criterion.victim.model
-    after = replace(model, transform=None)
 
     def sample(share: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         def measure(part: slice) -> Tensor:
             points = balls.centers[part].lerp(ends[part], share).to(model.dtype).view(-1, *model.shape)
             leaf = model.transformed(points).requires_grad_()
+            after = replace(victim.model_of(criterion.inputs[part]), transform=None)
             pair = after(leaf).gather(1, torch.stack([criterion.labels[part], rivals[part]], dim=1)).to(ends.dtype)
             (gradient,) = torch.autograd.grad((pair[:, 0] - pair[:, 1]).sum(), leaf)
             return torch.cat([pair, leaf.flatten(1), gradient.flatten(1)], dim=1).detach()

@@ -1,20 +1,20 @@
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from pyclever.adapter.inputs import as_batch
 from pyclever.adapter.outputs import Output
-from pyclever.adapter.session import PRECISIONS, adapted
+from pyclever.adapter.session import PRECISIONS
 from pyclever.adapter.structure import Structure, structure_of
 from pyclever.arguments import count, finite_number, flag, non_negative, one_of, whole_number
+from pyclever.batch import Batch
 from pyclever.certification.proving import METHODS, prove
-from pyclever.certification.result import Certificate
+from pyclever.certification.result import Certificate, joined
 from pyclever.certification.smoothing import smoothed
 from pyclever.errors import warn
 from pyclever.progress import reporting
-from pyclever.threat.bounds import Bounds
 from pyclever.threat.norms import parse_norm
 from pyclever.threat.targets import parse_target
 
@@ -30,6 +30,10 @@ def certify(
     target: Any = None,
     method: str = "auto",
     bounds: Any = (0.0, 1.0),
+    mask: Any = None,
+    scale: Any = None,
+    model_args: Sequence[Any] | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
     samples: int = 10_000,
     confidence: float = 0.999,
     seed: int = 0,
@@ -60,12 +64,13 @@ def certify(
             "least_likely" or "random".
         method: "interval"; "crown" (arXiv 1811.00866); "alpha-crown", which optimises its slopes (arXiv 2011.13824);
             or "smoothing". "auto" is "smoothing" for a smoothed model, and otherwise "crown".
-        bounds: (lower, upper), numbers or tensors that broadcast to one input, or None. Only points within them count.
+        bounds: (lower, upper), numbers or tensors that broadcast to x, or None. Only points within them count.
+        mask, scale, model_args, model_kwargs: As for clever().
         samples: For smoothing, the noisy copies of each input. 10,000 can prove up to 3.2 sigma.
         confidence: For smoothing, the probability that a radius holds.
         seed: For the noise and a random target. From 0 to 2**64 - 1.
         output: Which of several results holds the classes: a place in a tuple, a key or an attribute.
-        output_kind: "logits", "probabilities", or for smoothing also "labels". "auto" reads what is certain.
+        output_kind: "logits", "probabilities", "multi_label", or for smoothing "labels". "auto" reads what is certain.
         chunk: The most neurons in one backward pass, or noisy copies in one forward pass. None chooses it.
         precision: The type that the model runs in: "auto", "float64" or "float32", and for smoothing also "tf32",
             "float16" or "bfloat16".
@@ -86,10 +91,8 @@ def certify(
         >>> 0.495 < certify(model, torch.tensor([[0.5, 0.5]]), norm=2).radius.item() < 0.5
         True
     """
-    x = as_batch(x)
-    norm, box = parse_norm(norm), Bounds.parse(bounds, x.shape[1:])
-    box.require_inside(x)
-    structure, target = structure_of(model), parse_target(target, len(x))
+    norm, batch = parse_norm(norm), Batch.parse(x, bounds, mask, scale, model_args, model_kwargs)
+    structure, target = structure_of(model), parse_target(target, len(batch))
     method = method_for(structure, method, target)
     samples, confidence = count("samples", samples), checked_confidence(confidence)
     if one_of("precision", precision, PRECISIONS) not in ("auto", "float64", "float32") and method != "smoothing":
@@ -101,24 +104,31 @@ def certify(
         "chunk": None if chunk is None else whole_number("chunk", chunk, least=1),
     }
     measured, reading = structure.classifier if method == "smoothing" else model, Output.parse(output, output_kind)
+    if method == "smoothing" and reading.kind == "multi_label":
+        raise ValueError("smoothing votes for one class, so it cannot certify a multi-label model")
     with (
-        adapted(measured, x, box.sides, precision, seed, gradients=False, output=reading) as net,
-        reporting(progress, len(x)) as advance,
+        batch.adapted(measured, precision, seed, gradients=False, output=reading) as net,
+        reporting(progress, len(batch)) as advance,
     ):
         for doubt in net.doubts:
             warn(doubt)
-        if structure.sigma is None:
-            found = prove(net, x, norm, box, target=target, method=method, advance=advance, **shared)
-        else:
-            if norm > 2:
-                warn(
-                    "Smoothing proves a radius in L2. These are in L-infinity, where only that radius over the root of "
-                    "the input's size follows. Pass norm=2 for the radius itself."
-                )
-            found = smoothed(
-                net, x, structure.sigma, norm, samples=samples, confidence=confidence, advance=advance, **shared
+        if method == "smoothing" and norm > 2:
+            warn(
+                "Smoothing proves a radius in L2. These are in L-infinity, where only that radius over the root of "
+                "the input's size follows. Pass norm=2 for the radius itself."
             )
-    settings = {**found.settings, "bounds": box.describe(), "seed": seed, **net.describe(precision)}
+        net, parts = replace(net, extras=replace(net.extras, free=None)), []  # Frozen elements concern the region.
+        # An input's own arguments and labels are constants of the recorded network, so each then has its own.
+        for inputs in torch.arange(len(batch), device="cpu").split(1 if net.extras.by_input else len(batch)):
+            own, some = net.of(inputs), batch if len(inputs) == len(batch) else batch[inputs]
+            if structure.sigma is None:
+                aim = [target[i] for i in inputs.tolist()] if isinstance(target, list) else target
+                parts.append(prove(own, some, norm, target=aim, method=method, advance=advance, **shared))
+            else:
+                votes: dict[str, Any] = {"samples": samples, "confidence": confidence}
+                parts.append(smoothed(own, some.given[0], structure.sigma, norm, advance=advance, **votes, **shared))
+    found = joined(parts)
+    settings = {**found.settings, "target": target, **batch.describe(), "seed": seed, **net.describe(precision)}
     return replace(found, settings={**settings, **structure.settings})
 
 

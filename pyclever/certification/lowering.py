@@ -20,6 +20,7 @@ from pyclever.graph import operations as ops
 from pyclever.graph.nodes import Graph, Node
 from pyclever.graph.operations import Sizes
 from pyclever.graph.rules import ACROSS_THE_BATCH, RULES
+from pyclever.graph.symbols import BatchConstant
 from pyclever.graph.tracing import Traced
 
 _MOST_FOLDED = 32  # Into one step. ProofNetwork.rounding allows for the constants of so many.
@@ -53,7 +54,8 @@ def _constants(node: Node, device: torch.device) -> tuple[Tensor, Tensor, float]
     """An Affine's scale, shift and offset. The graph's are rounded to float32, so they are made again from the call."""
     assert node.call is not None
     operand = replace(node.inputs[0], dtype=torch.float64, device=device)
-    given = swap((node.call.args, node.call.kwargs), Tensor, lambda one: one.detach().to(device).double())
+    given = swap((node.call.args, node.call.kwargs), BatchConstant, BatchConstant.broadcast)
+    given = swap(given, Tensor, lambda one: one.detach().to(device).double())
     args, kwargs = swap(given, Traced, lambda _: operand)
     affine = RULES[node.call.name](node.shape, *args, **kwargs)
     assert isinstance(affine, ops.Affine)

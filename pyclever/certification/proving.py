@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyclever.adapter.chunks import default_chunk
 from pyclever.adapter.model import Model
+from pyclever.batch import Batch
 from pyclever.certification.propagation import Known, Propagation
 from pyclever.certification.recording import Recording, recorded
 from pyclever.certification.region import Region
@@ -17,7 +18,6 @@ from pyclever.certification.result import Certificate
 from pyclever.certification.sampling import Sampling
 from pyclever.certification.search import Bracket
 from pyclever.errors import UnsupportedError, warn
-from pyclever.threat.bounds import Bounds
 from pyclever.threat.norms import dual
 from pyclever.threat.targets import choose_rivals
 
@@ -34,9 +34,8 @@ _SMALLEST, _LARGEST = 1e-12, 1e6  # Radii, relative to the input's size.
 
 def prove(
     model: Model,
-    x: Tensor,
+    batch: Batch,
     norm: float,
-    bounds: Bounds,
     *,
     eps: float | None = None,
     target: Any = None,
@@ -51,6 +50,7 @@ def prove(
             "The proof is for the model's weights in exact arithmetic. Run in half precision, the model can round by "
             "more than the proof allows for. Pass precision='float32' to accept that."
         )
+    x = batch.x
     try:
         with torch.no_grad():
             recording = recorded(model, x, largest := min(len(x), default_chunk(model)))
@@ -58,7 +58,7 @@ def prove(
             predicted, targets, rivals = choose_rivals(target, logits, x, seed)
             if target is None:  # A logit of -inf has overflowed, and may be finite nearby.
                 rivals |= (logits == -math.inf) & (predicted >= 0)[:, None]
-            prover = _Prover(recording, Propagation(recording.network, method, chunk), norm, bounds, model)
+            prover = _Prover(recording, Propagation(recording.network, method, chunk), norm, model)
             radius = torch.full((len(x),), math.nan, dtype=model.accurate_dtype, device="cpu")
             status = [_failure(*pair) for pair in zip(predicted.tolist(), targets.tolist(), strict=True)]
             wanted, room = (
@@ -67,7 +67,7 @@ def prove(
             )
             advance(len(x) - len(wanted))
             for group in wanted.split(min(largest, max(1, room // recording.network.size))) if len(wanted) else ():
-                radius[group], words = prover.certify(x[group], predicted[group], rivals[group], eps)
+                radius[group], words = prover.certify(batch[group], predicted[group], rivals[group], eps)
                 for i, word in zip(group.tolist(), words, strict=True):
                     status[i] = word
                 advance(len(group))
@@ -77,7 +77,7 @@ def prove(
             "smoothed: certify(Defended(model, 'smoothing', sigma=...), x, norm=2)."
         ) from error
     certified = None if eps is None else torch.tensor([word == "ok" for word in status], device="cpu")
-    settings = {"norm": norm, "eps": eps, "target": target, "method": method, "bounds": bounds.describe()}
+    settings = {"norm": norm, "eps": eps, "target": target, "method": method}
     return Certificate(radius, predicted, targets, tuple(status), certified, method, settings)
 
 
@@ -102,11 +102,10 @@ class _Prover:
     recording: Recording
     propagation: Propagation
     norm: float
-    bounds: Bounds
     model: Model
 
-    def certify(self, x: Tensor, predicted: Tensor, rivals: Tensor, eps: float | None) -> tuple[Tensor, list[str]]:
-        claims = self._claims(x, predicted, rivals)
+    def certify(self, batch: Batch, predicted: Tensor, rivals: Tensor, eps: float | None) -> tuple[Tensor, list[str]]:
+        claims = self._claims(batch, predicted, rivals)
         ties = (claims.rivals & ~(claims.margins > claims.cushions)).any(1).tolist()
         inputs, reach = [i for i, tie in enumerate(ties) if not tie], self._reach(claims.region)
         if eps is None:
@@ -123,13 +122,14 @@ class _Prover:
         self._check_within(claims.region, radii)
         return radii.to(self.model.accurate_dtype), [word for _, word in pairs]
 
-    def _claims(self, x: Tensor, predicted: Tensor, rivals: Tensor) -> _Claims:
+    def _claims(self, batch: Batch, predicted: Tensor, rivals: Tensor) -> _Claims:
         """The cushion keeps a certificate away from where the model's own rounding could decide the class."""
+        x = batch.exact_x()
         device, logits = self.recording.device, self.recording.exact(x)
         sizes = logits.abs() + (self.recording.ending is not None)
         errors = 16 * torch.finfo(self.model.dtype).eps * sizes + 4 * self.recording.rounding(x, logits)
         own, centers = predicted.to(device)[:, None], x.to(device).double().contiguous()
-        lower, upper = (side.to(device) for side in self.bounds.sides)
+        lower, upper = batch.bounds.around(centers)
         region = Region(centers, centers.new_zeros(len(x)), lower, upper, self.norm)
         return _Claims(
             region, own[:, 0], rivals.to(device), logits.gather(1, own) - logits, errors.gather(1, own) + errors

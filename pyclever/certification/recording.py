@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from pyclever.adapter.model import Model
 from pyclever.adapter.modules import attributes
-from pyclever.adapter.outputs import as_rows, select
+from pyclever.adapter.outputs import Output, as_rows, select
 from pyclever.certification.lowering import lowered
 from pyclever.certification.network import ProofNetwork
 from pyclever.errors import UnsupportedError
@@ -66,12 +66,9 @@ def recorded(model: Model, x: Tensor, largest: int) -> Recording:
         raise UnsupportedError("it returns labels")
     if model.autocast or model.dtype.itemsize < 4:
         raise UnsupportedError("it runs in half precision")
-    # The bounds' fixed elements are the region's business, and a logarithm keeps the order of the classes.
-    raw = replace(model, frozen=None, output=replace(model.output, kind="logits"))
-    if model.output.kind == "probabilities":
-        raw = replace(
-            raw, function=_WithHalf(model), output=replace(raw.output, key="auto"), hidden=tuple(model.modules)
-        )
+    raw = model
+    if model.output.kind == "probabilities":  # A logarithm keeps the order of the classes.
+        raw = replace(model, function=_WithHalf(model), output=Output(kind="logits"), hidden=tuple(model.modules))
     graph = faithful_graph(raw, x[0], largest)
     last, ending = graph.nodes[-1], None
     if last.call is not None and last.call.name in _ORDERED and _along_the_classes(last.call.args, last.call.kwargs):
@@ -121,6 +118,6 @@ class _WithHalf:
     def __init__(self, model: Model) -> None:
         self._function, self._key = model.function, model.output.key
 
-    def __call__(self, x: Tensor) -> Tensor:
-        found = as_rows(select(self._function(x), self._key), len(x))
+    def __call__(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        found = as_rows(select(self._function(x, *args, **kwargs), self._key), len(x))
         return found - 0.5 if found.shape[1] == 1 else found

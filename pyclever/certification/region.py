@@ -16,7 +16,7 @@ class Region:
 
     centers: Tensor  # (inputs, *shape)
     radii: Tensor  # (inputs,)
-    lower: Tensor  # They broadcast to one input.
+    lower: Tensor  # They broadcast to the centres.
     upper: Tensor
     norm: float
     thorough: bool = False  # In L2 and L1, more time goes into each row.
@@ -26,7 +26,9 @@ class Region:
 
     def part(self, inputs: Tensor, radii: Tensor) -> "Region":
         """In the type of the radii."""
-        centers, lower, upper = (one.to(radii.dtype) for one in (self.centers[inputs], self.lower, self.upper))
+        centers, lower, upper = (
+            one.expand_as(self.centers)[inputs].to(radii.dtype) for one in (self.centers, self.lower, self.upper)
+        )
         return replace(self, centers=centers, radii=radii, lower=lower, upper=upper)
 
     def box(self) -> tuple[Tensor, Tensor]:

@@ -1,8 +1,9 @@
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_DOWN, Context
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pyclever.columns import Columns, classes, data_frame, numbers
@@ -58,6 +59,13 @@ class Certificate:
             f"Certificate(radius=[{shown}], status={dict(Counter(self.status))}, "
             f"norm={norm_name(self.settings['norm'])}, method={self.method!r}; {claim(self.settings)})"
         )
+
+
+def joined(parts: list[Certificate]) -> Certificate:
+    """Certificates of several batches under the same arguments, as one."""
+    names = [name for name in ("radius", "predicted", "target", "certified") if getattr(parts[0], name) is not None]
+    tensors: dict[str, Any] = {name: torch.cat([getattr(part, name) for part in parts]) for name in names}
+    return replace(parts[0], **tensors, status=tuple(status for part in parts for status in part.status))
 
 
 def rounded_down(radius: float) -> str:

@@ -45,7 +45,10 @@ def smoothed(
         raise ValueError(
             f"the classifier under the smoothing is random itself, so its votes may not be independent.{model.hint}"
         )
-    model, backend = replace(model, frozen=None), choose_backend("auto", model.device, model.dtype)[0]
+    # The noise is in the user's units. A move of one unit of the scale is at most the largest unit long.
+    unit = 1.0 if model.extras.scale is None else model.extras.scale.max().item()
+    model = replace(model, extras=replace(model.extras, scale=None))
+    backend = choose_backend("auto", model.device, model.dtype)[0]
     origin = model.centers(torch.zeros_like(x[:1]))
     ball = balls_around(origin, 1.0, Bounds.parse(None, model.shape), 2.0)
     votes = _Votes(backend, ball, sigma, seed, chunk or default_chunk(model))
@@ -72,7 +75,7 @@ def smoothed(
         for chosen, share, count in zip(classes, least, counts, strict=True)
     )
     # An L2 ball holds the L1 ball of its own radius, and the L-infinity ball of that over the root of the size.
-    shrinkage = (1 - 1e-6) / (math.sqrt(model.shape.numel()) if norm == math.inf else 1.0)
+    shrinkage = (1 - 1e-6) / unit / (math.sqrt(model.shape.numel()) if norm == math.inf else 1.0)
     radius = torch.from_numpy(sigma * special.ndtri(np.maximum(least, 0.5)) * shrinkage).to(model.accurate_dtype)
     predicted = radius.new_tensor(classes, dtype=torch.int64)
     radius = radius.masked_fill(predicted < 0, math.nan)

@@ -63,12 +63,14 @@ class Defended(Defence):
             )
         )
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         """The model's output. With "smoothing", the logarithm of each class's share of the votes."""
         if (votes := self._votes()) is None:
-            return self._bare(self._apply_all(x))
+            return self._bare(self._apply_all(x), *args, **kwargs)
         with torch.no_grad():
-            draws = torch.stack([class_scores(self._bare, self._apply_all(x)) for _ in range(votes)])
+            draws = torch.stack(
+                [class_scores(lambda z: self._bare(z, *args, **kwargs), self._apply_all(x)) for _ in range(votes)]
+            )
         shares = one_hot(draws.argmax(2), draws.shape[2]).to(draws).mean(0)
         return shares.log().masked_fill(~draws.amax(2).isfinite().all(0)[:, None], torch.nan)
 
@@ -82,7 +84,7 @@ class Defended(Defence):
         return replace(found, sigma=self._step.options["sigma"]) if smoothed else found
 
     @property
-    def _bare(self) -> Callable[[Tensor], Any]:
+    def _bare(self) -> Callable[..., Any]:
         return self.model._bare if isinstance(self.model, Defended) else self.model
 
     def _steps(self) -> list[BuiltInDefence | UserDefence]:

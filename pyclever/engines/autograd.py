@@ -43,7 +43,7 @@ class Autograd(PointEngine):
         """For each group of rivals, its maxima (series, batches) and gradients (series, count, size) at the points."""
         inputs, count, size = points.shape
         leaf = points.view(inputs * count, *self.model.shape).detach().requires_grad_()
-        logits = self.model(leaf)
+        logits = self.model.of(job.balls.owners, count)(leaf)
         _flag_nonfinite(job, logits.detach().view(inputs, count, -1))
 
         def pulled_back(weights: Tensor) -> Tensor:

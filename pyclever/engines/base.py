@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyclever.adapter.model import Model
 from pyclever.backends.base import Backend
+from pyclever.engines.drawing import sampler
 from pyclever.threat.balls import Balls
 
 
@@ -55,10 +56,11 @@ class PointEngine(ABC):
     def begin(self, job: Job) -> ChunkFunction:
         inputs, size = job.balls.centers.shape
         buffer = job.balls.centers.new_empty(inputs * job.count * size, dtype=self.model.dtype)
+        sample = sampler(self.backend, job.balls, job.seed)
 
         def step(start: int, count: int) -> None:
             points = buffer[: inputs * count * size].view(inputs, count, size)
-            self.backend.sample(points, job.balls, seed=job.seed, start=start)
+            sample(points, start=start)
             self.absorb(job, points, start)
 
         return step

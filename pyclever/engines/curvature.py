@@ -37,16 +37,16 @@ class Curvature(PointEngine):
         noise = torch.randn(centers.shape[1], generator=torch.Generator().manual_seed(0), device="cpu").to(centers)
         self._starts = []
         for rivals in pairs.rivals.T:
-            gradient, product = derivatives(self.model, centers, pairs.predicted, rivals)
+            gradient, product = derivatives(self.model.of(job.balls.owners), centers, pairs.predicted, rivals)
             self._starts.append(_power(product, unit(gradient) + unit(noise[None]) / 2, *_AT_INPUT)[1])
         return super().begin(job)
 
     def absorb(self, job: Job, points: Tensor, start: int) -> None:
         inputs, count, _ = points.shape
-        predicted = job.pairs.predicted.repeat_interleave(count)
+        model, predicted = self.model.of(job.balls.owners, count), job.pairs.predicted.repeat_interleave(count)
         outward = unit((points - job.balls.centers[:, None]).flatten(0, 1))  # A point may curve along other directions.
         for maxima, rivals, vectors in zip(job.maxima, job.pairs.rivals.T, self._starts, strict=True):
-            _, product = derivatives(self.model, points.flatten(0, 1), predicted, rivals.repeat_interleave(count))
+            _, product = derivatives(model, points.flatten(0, 1), predicted, rivals.repeat_interleave(count))
             norms, _ = _power(product, vectors.repeat_interleave(count, 0) + outward / 2, *_AT_POINT)
             self.backend.reduce(maxima, norms.view(inputs, count, 1), norm=math.inf, samples=job.samples, start=start)
 
@@ -82,6 +82,7 @@ def refuse_hidden_kinks(model: Model, ball: Balls, predicted: Tensor, rival: Ten
 
     This finds the kinks that no operation's name betrays, such as those of clamp, where and maximum.
     """
+    model = model.of(ball.owners)
     noise = torch.randn(2, ball.centers.shape[1], generator=torch.Generator().manual_seed(0), device="cpu")
     for direction in unit(torch.cat([derivatives(model, ball.centers, predicted, rival)[0], noise.to(ball.centers)])):
         if _jumps(model, ball, direction, predicted, rival, chunk):

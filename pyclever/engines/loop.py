@@ -64,11 +64,13 @@ class Loop(Chunked):
             self.halve(error, held)
         return range(start, points.stop)
 
-    def logits(self, x: Tensor) -> Tensor:
-        """The original model's logits, without autocast."""
+    def logits(self, x: Tensor, owners: Tensor | None) -> Tensor:
+        """The original model's logits, without autocast, at points that belong to these inputs of the call."""
         exact = replace(self.model, autocast=None)
         with torch.no_grad():
-            return self.in_parts(len(x), lambda part: exact(exact.take(x[part])))
+            return self.in_parts(
+                len(x), lambda part: exact.of(None if owners is None else owners[part])(exact.take(x[part]))
+            )
 
     def norms_at_centers(self, balls: Balls, pairs: ClassPairs) -> Tensor:
         """The gradient norms at the inputs themselves: (inputs, rivals).

@@ -14,6 +14,7 @@ from pyclever.engines.base import ClassPairs, Engine
 from pyclever.engines.compiling import Compiled
 from pyclever.engines.dense import FusedDense
 from pyclever.engines.differences import Differences
+from pyclever.engines.drawing import UNEVEN_BALLS
 from pyclever.engines.folding import folded, rewritten_for_pytorch
 from pyclever.engines.graphed import Graphed
 from pyclever.engines.lanes.engine import Lanes
@@ -57,7 +58,7 @@ class EngineSelector:
         self._largest = min(plain.chunk, points)
         self.plain, last = plain, pairs.rivals.shape[1] - 1
         self._balls, self._pairs = balls[:1], ClassPairs(pairs.predicted[:1], pairs.rivals[:1, :: max(1, last)])
-        self._inputs = balls.centers
+        self._inputs = balls[:_PROBE_POINTS]
         self._built: dict[Variant, Engine] = {Variant("plain"): plain.engine}
         self._expected: dict[tuple[int, int], Tensor] = {}
         self._graphs: dict[torch.dtype | None, Graph | str] = {}  # By the type of autocast; a reason if there is none.
@@ -80,7 +81,7 @@ class EngineSelector:
         dtype = torch.float16 if variant.precision else torch.float32
         if dtype not in self._programs and variant not in self.refusals:
             try:
-                require_triton(model := self.plain.model, self.plain.backend)
+                self._require_triton(model := self.plain.model)
                 require_recent_triton()
                 self._programs[dtype] = Program(self._graph(model), dtype, model.device, self._balls.norm)
             except UnsupportedError as error:
@@ -142,8 +143,8 @@ class EngineSelector:
     def _has_the_same_logits(self, engine: Engine, variant: Variant) -> bool:
         if variant.name != "folded" or not isinstance(engine, Autograd):
             return True  # The others give no logits, or run the original or this one.
-        x = self._inputs[: min(self.plain.chunk, _PROBE_POINTS)].view(-1, *engine.model.shape)
-        found, expected = (replace(self.plain, model=model).logits(x) for model in (engine.model, self.plain.model))
+        x, models = self._inputs.centers.view(-1, *engine.model.shape), (engine.model, self.plain.model)
+        found, expected = (replace(self.plain, model=model).logits(x, self._inputs.owners) for model in models)
         return not logits_differ(found, expected, self._tolerance(variant)).any()
 
     def _tolerance(self, variant: Variant) -> float:
@@ -169,7 +170,7 @@ class EngineSelector:
         if name == "plain":
             return Autograd(model, backend)
         if name in ("fused_dense", "cuda_graph"):
-            require_triton(model, backend)
+            self._require_triton(model)
         if name == "lanes":
             return Lanes(model, backend, self._graph(model))
         if name == "fused_dense":
@@ -190,12 +191,19 @@ class EngineSelector:
         stacked = self.engine(replace(variant, name="stacked"))
         return Graphed(stacked if isinstance(stacked, Autograd) else Autograd(model, backend))
 
+    def _require_triton(self, model: Model) -> None:
+        require_triton(model, self.plain.backend)
+        if not self._balls.share_bounds:
+            raise UnsupportedError(UNEVEN_BALLS)
+
     def _graph(self, model: Model) -> Graph:
         if model.autocast not in self._graphs:
             try:
                 self._require_unchanging()
                 single = self._balls.centers.view(model.shape)
-                self._graphs[model.autocast] = fold_affine(capture(model, single, self._largest))
+                # These act before and after the graph. No gradient's norm depends on a label's sign.
+                bare = replace(model, extras=replace(model.extras, free=None, labels=None))
+                self._graphs[model.autocast] = fold_affine(capture(bare, single, self._largest))
             except UnsupportedError as error:
                 self._graphs[model.autocast] = str(error)
         if isinstance(graph := self._graphs[model.autocast], str):

@@ -7,6 +7,7 @@ import torch
 
 from pyclever.adapter.chunks import default_chunk
 from pyclever.engines.base import ClassPairs
+from pyclever.engines.drawing import UNEVEN_BALLS
 from pyclever.engines.gpu_tuning import GpuSearch, chunk_of_tensor_core
 from pyclever.engines.lanes.engine import LANES
 from pyclever.engines.loop import Loop
@@ -56,7 +57,8 @@ def choose(selector: EngineSelector, balls: Balls, pairs: ClassPairs, request: R
     else:
         variants = _on_a_cpu(selector, min(request.chunk or 2**62, request.inputs * request.points))
     variant = next(filter(selector.engine, variants), None)
-    if variant is None and request.engine == "folded" and selector.refusals[variants[0]].endswith(OF_THE_BATCH):
+    excused = OF_THE_BATCH if request.engine == "folded" else UNEVEN_BALLS
+    if variant is None and selector.refusals[variants[0]].endswith(excused):
         variant = Variant("plain")  # Programs may name it for such a model. The notes say what ran.
     if variant is None:
         raise ValueError(f"engine={request.engine!r} cannot run this model: {selector.refusals[variants[0]]}")

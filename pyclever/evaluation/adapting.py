@@ -9,7 +9,6 @@ from torch import Tensor
 
 from pyclever.adapter.model import Model
 from pyclever.adapter.outputs import Output
-from pyclever.adapter.session import adapted
 from pyclever.attacks.registry import ATTACKS
 from pyclever.errors import NoGradientError
 from pyclever.evaluation.stages import AttackOptions
@@ -18,7 +17,6 @@ from pyclever.evaluation.stages import AttackOptions
 @dataclass(frozen=True)
 class Adapter:
     stack: ExitStack
-    x: Tensor
     options: AttackOptions
     precision: str
     layout: str | None
@@ -26,10 +24,8 @@ class Adapter:
     output: Output
 
     def __call__(self, function: Any, *, gradients: bool = True, transformed: bool = True) -> Model:
-        session = adapted(
+        session = self.options.batch.adapted(
             function,
-            self.x,
-            self.options.bounds.sides,
             self.precision,
             self.options.seed,
             transform=self.transform if transformed else None,

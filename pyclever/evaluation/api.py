@@ -1,5 +1,5 @@
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from pyclever.adapter.inputs import as_batch, as_labels
+from pyclever.adapter.inputs import as_label_sets, as_labels
 from pyclever.adapter.outputs import Output
 from pyclever.adapter.session import PRECISIONS
 from pyclever.adapter.structure import structure_of
 from pyclever.arguments import count, flag, non_negative, one_of, whole_number
 from pyclever.attacks.api import Attack
 from pyclever.attacks.record import Budget
+from pyclever.batch import Batch
 from pyclever.certification.api import method_asked
 from pyclever.errors import name_of, warn
 from pyclever.evaluation.adapting import Adapter
@@ -28,8 +29,7 @@ from pyclever.evaluation.stages import AttackOptions
 from pyclever.evaluation.subjects import Subject, adapted_surrogate, open_subject
 from pyclever.layouts import agreed_layout, layout_of
 from pyclever.progress import reporting
-from pyclever.threat.bounds import Bounds
-from pyclever.threat.flows import parse_threat
+from pyclever.threat.flows import FLOW, parse_threat
 from pyclever.threat.targets import parse_target
 
 
@@ -42,7 +42,12 @@ def evaluate(
     attack: Any = "auto",
     norm: float | str = "inf",
     target: Any = None,
+    top_k: int = 1,
     bounds: Any = (0.0, 1.0),
+    mask: Any = None,
+    scale: Any = None,
+    model_args: Sequence[Any] | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
     seed: int = 0,
     adaptive: bool = True,
     transform: Callable[[Tensor], Any] | None = None,
@@ -67,8 +72,9 @@ def evaluate(
 
     Args:
         model: As for clever(), or a Defended, a MultiShield or a NeuralRejection.
-        x, bounds, output, output_kind, chunk, precision, progress: As for clever().
-        y: The true classes, N integers.
+        x, bounds, mask, scale, model_args, model_kwargs, output, output_kind, chunk, precision, progress: As for
+            clever().
+        y: The true classes, N integers. With output_kind="multi_label", N rows of zeros and ones.
         eps: The largest distance of an example, such as 0.1 or "8/255". Several give a curve.
         attack: "auto" is APGD-CE and PGD through smoothed kinks, and for inputs that those leave in doubt, the
             minimum-norm attack, targeted APGD and Square. Single attacks, such as "pgd", are listed in docs/attacks.md.
@@ -77,6 +83,7 @@ def evaluate(
         norm: 1, 2 or inf; also "l1", "l2", "inf", "Linf". 0 changes at most eps elements, and "flow" moves pixels, by
             at most eps along each axis.
         target: None for any wrong class; a class; a class for each input; "top2", "least_likely" or "random".
+        top_k: An input is correct while its label is among so many of the largest logits.
         seed: From 0 to 2**64 - 1. An input's random draws depend on the seed and its own values alone.
         adaptive: Whether the attack knows the defence. Against a shield it then drives the classifier and the detector
             to one wrong class. False attacks the classifier without its defence or transform, which flatters those.
@@ -104,16 +111,19 @@ def evaluate(
         >>> result.status, result.attack_success_rate
         (('robust', 'broken', 'misclassified'), 0.5)
     """
-    x = as_batch(x)
-    norm, box = parse_threat(norm), Bounds.parse(bounds, x.shape[1:])
-    box.require_inside(x)
-    labels, attacks = as_labels(y, len(x)), parse_attacks(attack, norm)
+    norm, batch = parse_threat(norm), Batch.parse(x, bounds, mask, scale, model_args, model_kwargs)
+    x, box, attacks = batch.x, batch.bounds, parse_attacks(attack, norm)
+    if output_kind == "multi_label":
+        sets = as_label_sets(y, len(x))
+        batch, y = replace(batch, extras=replace(batch.extras, labels=sets)), [sets.shape[1]] * len(x)
+    labels = as_labels(y, len(x))
     options = AttackOptions(
         attacks=attacks,
         norm=norm,
         eps=_curve(eps, x.shape),
         target=parse_target(target, len(x)),
-        bounds=box,
+        top_k=whole_number("top_k", top_k, least=1),
+        batch=batch,
         seed=whole_number("seed", seed, least=0, most=2**64 - 1),
         budget=Budget(count("steps", steps), count("queries", queries), count("restarts", restarts)),
         eot=count("eot", eot),
@@ -121,6 +131,7 @@ def evaluate(
         keep_adversarial=flag("keep_adversarial", keep_adversarial),
         eight_bit=flag("eight_bit", eight_bit),
     )
+    _require_a_meaning(options, output_kind, shielded=structure_of(model).rejection is not None)
     if norm == 0:
         _require_sparse_threat(options)
     one_of("precision", precision, PRECISIONS)
@@ -131,9 +142,9 @@ def evaluate(
         method_asked(certify, transform),
         {"precision": precision, "output": output, "output_kind": output_kind},
     )
-    proved = None if method is None else proved_inputs(model, x, labels, options, method, **reading)
+    proved = None if method is None else proved_inputs(model, labels, options, method, **reading)
     with ExitStack() as stack:
-        adapter = Adapter(stack, x, options, precision, layout, transform, Output.parse(output, output_kind))
+        adapter = Adapter(stack, options, precision, layout, transform, Output.parse(output, output_kind))
         subject = open_subject(model, adapter, adaptive=flag("adaptive", adaptive))
         warn_of(subject.undeclared, options)
         surrogates, planned = partial(adapted_surrogate, subject, adapter), spelt_out(attacks, norm, subject.attacked)
@@ -143,10 +154,21 @@ def evaluate(
     return replace(result, settings={**result.settings, "certify": certify}) if certify else result
 
 
+def _require_a_meaning(options: AttackOptions, output_kind: str, *, shielded: bool) -> None:
+    if shielded:
+        options.batch.require_no_arguments("a shield")
+    if options.top_k > 1 and (shielded or output_kind == "multi_label"):
+        raise ValueError("top_k needs a ranking of the classes, which a shield and a multi-label model lack")
+    if options.target is not None and (options.top_k > 1 or output_kind == "multi_label"):
+        raise ValueError(f"an attack {'with top_k' if options.top_k > 1 else 'on a multi-label model'} takes no target")
+    if options.norm == FLOW and options.batch.extras.scale is not None:
+        raise ValueError('norm="flow" measures in pixels, and takes no scale')
+
+
 def _require_sparse_threat(options: AttackOptions) -> None:
     if fractions := [eps for eps in options.eps if not eps.is_integer()]:
         raise ValueError(f"in L0, eps counts the elements that may change, so it must be whole; got {fractions[0]:g}")
-    if not all(side.isfinite().all() for side in options.bounds.sides):
+    if not all(side.isfinite().all() for side in options.batch.bounds.sides):
         raise ValueError("L0 needs finite bounds: without them, one element can take any value")
 
 
@@ -156,7 +178,8 @@ def _result(outcomes: dict[str, Outcomes], subject: Subject, options: AttackOpti
         "eps": options.eps,
         "attack": [name_of(one) for one in options.attacks],
         "target": options.target,
-        "bounds": options.bounds.describe(),
+        **({"top_k": options.top_k} if options.top_k > 1 else {}),
+        **options.batch.describe(),
         "seed": options.seed,
         **vars(options.budget),
         "eot": options.eot if subject.judge.random else None,
@@ -164,6 +187,8 @@ def _result(outcomes: dict[str, Outcomes], subject: Subject, options: AttackOpti
         "eight_bit": options.eight_bit,
         **subject.judge.describe(precision),
     }
+    for part in outcomes.values():
+        part.examples = options.batch.restored(part.examples)
     _, asked = outcomes.popitem()
     asked.warn_of_doubts()
     parts = {name: part.result({**settings, "adaptive": name != "non-adaptive"}, {}) for name, part in outcomes.items()}
@@ -175,7 +200,7 @@ def _result(outcomes: dict[str, Outcomes], subject: Subject, options: AttackOpti
 def _curve(eps: Any, shape: Sequence[int]) -> list[float]:
     """The points of the curve, for a batch of this shape."""
     is_array = isinstance(eps, Tensor | np.ndarray) and eps.ndim > 0
-    one_each = "One eps serves every input and every feature. To give features different budgets, rescale them."
+    one_each = "One eps serves every input and every feature. To give features different budgets, pass scale=."
     if is_array and math.prod(eps.shape[1:]) > 1:
         raise ValueError(f"eps of shape {tuple(eps.shape)} is no number and no list of numbers. {one_each}")
     given = [

@@ -27,7 +27,7 @@ def run_stages(
     outcomes: dict[str, Outcomes] = {}
     model = subject.batched_as
     for rows in blocks(model, x, options.seed, lockstep=subject.in_lockstep(options.attacks)):
-        balls = options.threat_around(model, x[rows])
+        balls = options.threat_around(model, x[rows], torch.arange(rows.start, rows.stop, device="cpu"))
         target = options.target[rows] if isinstance(options.target, list) else options.target
         stages = subject.stages(InputBlock(balls, labels[rows].to(model.device), target, options))
         outcomes = outcomes or {
@@ -69,6 +69,6 @@ def warn_of(model: Model, options: AttackOptions) -> None:
     for eps in options.eps:
         require_representable("eps", eps, model.accurate_dtype)
     warn_if_widened(model)
-    width, eps = options.bounds.width(), options.eps[-1]
+    width, eps = options.batch.bounds.width(), options.eps[-1]
     if options.norm == torch.inf and width is not None and eps > width:
         warn(f"eps={eps:g} is wider than the bounds, so it allows any input. Did you mean {eps:g}/255?")

@@ -40,7 +40,7 @@ class Outcomes:
         self._doubts = {name: np.zeros(count, dtype=bool) for name in _DOUBTS}
         self._names = [""] * count
         self._distance = torch.full((count,), math.nan, dtype=model.accurate_dtype, device="cpu")
-        self._examples = self._distance.new_empty(count, *model.shape) if keep else None
+        self.examples = self._distance.new_empty(count, *model.shape) if keep else None
 
     def record(self, block: slice, column: int, tracker: Tracker, victims: Sequence[Victim]) -> None:
         """Note where a block stands after the attacks at one eps. The rows end up describing the last."""
@@ -62,8 +62,8 @@ class Outcomes:
         self._candidates[block] = torch.stack([tracker.candidates, tracker.accepted], dim=1).cpu().numpy()
         found = torch.tensor([bool(name) for name in tracker.names], device="cpu")
         self._distance[block] = torch.where(found, tracker.balls.distance(tracker.points).cpu(), math.nan)
-        if self._examples is not None:
-            self._examples[block] = tracker.balls.realise(tracker.points).view(-1, *self._examples.shape[1:])
+        if self.examples is not None:
+            self.examples[block] = tracker.balls.realise(tracker.points).view(-1, *self.examples.shape[1:])
 
     def warn_of_doubts(self) -> None:
         for name, message in _DOUBTS.items():
@@ -95,11 +95,11 @@ class Outcomes:
             predicted=torch.from_numpy(clean),
             attacked=torch.from_numpy(self._attacked),
             judged=torch.from_numpy(self._judged),
-            certified=self._proved,
+            certified=None if self._proved is None else self._proved & torch.from_numpy(clean == labels)[:, None],
             status=tuple(np.select(list(statuses.values()), list(statuses), "robust").tolist()),
             attack=tuple(self._names),
             distance=self._distance,
-            adversarial=self._examples,
+            adversarial=self.examples,
             queries=torch.from_numpy(self._queries),
             iterations=torch.from_numpy(self._iterations),
             candidates=torch.from_numpy(self._candidates[:, 0]),

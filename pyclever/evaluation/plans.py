@@ -133,7 +133,9 @@ class _View(nn.Module):
 
 
 def _users(attack: Callable[..., Any], criterion: Criterion, seed: int, inputs: Tensor, balls: Balls) -> Tensor:
-    model, criterion = criterion.victim.model, criterion[inputs]
+    if criterion.victim.model.extras.by_input and len(inputs) > 1:  # The attack may drop or reorder its rows.
+        return torch.cat([_users(attack, criterion, seed, inputs[[i]], balls[i : i + 1]) for i in range(len(inputs))])
+    model, criterion = criterion.victim.model_of(inputs), criterion[inputs]
     x = model.take(balls.centers.view(-1, *model.shape))
     classes = criterion.labels if criterion.target_classes is None else criterion.target_classes
     try:

@@ -28,6 +28,11 @@ def prepared(
         return attack._with(surrogate=adapt(attack.options["surrogate"]))
     if attack._preparation is None:
         return attack
+    if model.extras.by_input or model.extras.scale is not None or options.batch.bounds.by_input:
+        raise ValueError(
+            "a universal perturbation serves other inputs than those of x, so it takes no scale, no multi-label model, "
+            "and nothing that has a row for each input"
+        )
     attack._require_unseen(x)
     given = attack.options["perturbation"]
     if (shape := (attack.options["data"][0][0] if given is None else given).shape) != model.shape:
@@ -39,10 +44,10 @@ def _fitted(model: Model, data: tuple[Tensor, Tensor], options: AttackOptions) -
     x, labels = data
     if not (options.target is None or isinstance(options.target, int)):
         raise ValueError("a universal perturbation serves all inputs, so its target must be one class or none")
-    options.bounds.require_inside(x)
+    options.batch.bounds.require_inside(x)
     if model.random:
         seed_generators(options.seed, model.device)
-    balls = options.threat_around(model, x)
+    balls = options.threat_around(model, x, None)
     block = InputBlock(
         balls.resized(torch.full_like(balls.radii, options.eps[-1])), labels.to(model.device), options.target, options
     )

@@ -12,17 +12,17 @@ from pyclever.threat.flows import FLOW
 
 
 def proved_inputs(
-    model: Callable[[Tensor], Any], x: Tensor, labels: Tensor, options: AttackOptions, method: str, **reading: Any
+    model: Callable[[Tensor], Any], labels: Tensor, options: AttackOptions, method: str, **reading: Any
 ) -> Tensor:
     """(inputs, eps) Whether the label is proved against all classes. An input goes on to the next eps while it is."""
     if options.norm in (0, FLOW):
         raise ValueError("certify= needs the norm 1, 2 or inf")
-    shared = {"norm": options.norm, "bounds": options.bounds.sides, "seed": options.seed, "chunk": options.chunk}
-    proved = torch.zeros(len(x), len(options.eps), dtype=torch.bool, device="cpu")
-    left = torch.arange(len(x), device="cpu")
+    shared = {"norm": options.norm, "seed": options.seed, "chunk": options.chunk}
+    proved = torch.zeros(len(labels), len(options.eps), dtype=torch.bool, device="cpu")
+    left = torch.arange(len(labels), device="cpu")
     for column, eps in enumerate(options.eps):
         if len(left):
-            found = certify(model, x[left], eps=eps, method=method, **shared, **reading)
+            found = certify(model, eps=eps, method=method, **options.batch[left].arguments(), **shared, **reading)
             assert found.certified is not None
             if found.method == "smoothing":  # Its radius answers for every eps.
                 reached = found.radius.double()[:, None] >= torch.tensor(options.eps, dtype=torch.float64, device="cpu")

@@ -3,7 +3,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pyclever.columns import Columns, classes, data_frame, numbers
+from pyclever.columns import Columns, classes, data_frame, examples_by_feature, numbers
 from pyclever.evaluation.figures import SHARES, Figures, shown
 from pyclever.threat.norms import norm_name
 
@@ -64,7 +64,8 @@ class Evaluation(Figures):
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each input, at the largest eps."""
-        return data_frame({"label": self.label.tolist(), **self._columns(), "adaptive": [self.adaptive] * len(self)})
+        columns = {"label": self.label.tolist(), **self._columns(), "adaptive": [self.adaptive] * len(self)}
+        return data_frame({**columns, **examples_by_feature(self.adversarial, self.settings)})
 
     def _columns(self) -> Columns:
         wrong = (self.attacked != self.label[:, None]) & (self.attacked >= 0)

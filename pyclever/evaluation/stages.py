@@ -11,10 +11,10 @@ from pyclever.adapter.model import Model
 from pyclever.attacks.criterion import Criterion, pick
 from pyclever.attacks.record import Budget
 from pyclever.attacks.victim import Victim
+from pyclever.batch import Batch
 from pyclever.evaluation.plans import Planned, attempts
-from pyclever.evaluation.tracker import Tracker
+from pyclever.evaluation.tracker import Judge, Tracker
 from pyclever.threat.balls import Balls, balls_around
-from pyclever.threat.bounds import Bounds
 from pyclever.threat.flows import FLOW, Flows
 from pyclever.threat.sparse import SparseBalls
 from pyclever.threat.targets import choose_rivals
@@ -28,7 +28,8 @@ class AttackOptions:
     norm: Any  # A number, or FLOW.
     eps: list[float]  # Rising.
     target: str | int | list[int] | None
-    bounds: Bounds
+    top_k: int
+    batch: Batch
     seed: int
     budget: Budget
     eot: int
@@ -36,10 +37,10 @@ class AttackOptions:
     keep_adversarial: bool
     eight_bit: bool
 
-    def threat_around(self, model: Model, x: Tensor) -> Balls:
-        """Of radius 0."""
-        balls = balls_around(model.centers(x), 0.0, self.bounds, 2.0 if self.norm == FLOW else self.norm)
-        balls = replace(SparseBalls(*balls.tensors, 0.0) if self.norm == 0 else balls, eight_bit=self.eight_bit)
+    def threat_around(self, model: Model, x: Tensor, inputs: Tensor | None) -> Balls:
+        """Of radius 0. `inputs` are the places of x in the call, if it is a part of that."""
+        balls = balls_around(model.centers(x), 0.0, self.batch.bounds, 2.0 if self.norm == FLOW else self.norm, inputs)
+        balls = replace(SparseBalls(**vars(balls)) if self.norm == 0 else balls, eight_bit=self.eight_bit)
         return Flows.around(balls, model.shape, model.layout) if self.norm == FLOW else balls
 
 
@@ -51,11 +52,22 @@ class InputBlock:
     options: AttackOptions
 
     def victim(self, model: Model) -> Victim:
-        return Victim(model, self.balls.inputs, eot=self.options.eot, chunk=self.options.chunk, seed=self.options.seed)
+        victim = Victim(model, self.balls, eot=self.options.eot, chunk=self.options.chunk, seed=self.options.seed)
+        victim.accepted = (self.labels, self.options.top_k) if self.options.top_k > 1 else None
+        return victim
+
+    @property
+    def everyone(self) -> Tensor:
+        return torch.arange(len(self.labels), device=self.labels.device)
 
     def criterion(self, victim: Victim, targets: Tensor | None = None) -> Criterion:
         """A named target is chosen by this victim's logits, unless `targets` has it already."""
-        logits = victim.logits(self.balls.inputs)
+        logits, top_k = victim.logits(self.balls.inputs, self.everyone), self.options.top_k
+        if top_k > 1 and (top_k >= logits.shape[1] or victim.model.output.kind == "labels"):
+            lack = (
+                "returns only labels" if victim.model.output.kind == "labels" else f"has only {logits.shape[1]} classes"
+            )
+            raise ValueError(f"top_k is {top_k}, but the model {lack}")
         if self.labels.max() >= logits.shape[1]:
             raise ValueError(
                 f"y holds the label {self.labels.max()}, but the model's classes are 0 to {logits.shape[1] - 1}"
@@ -66,12 +78,13 @@ class InputBlock:
             )
             # A masked class cannot be reached. Like the label itself, it is no usable target.
             targets = torch.where(pick(logits, targets.clamp(min=0)) == -torch.inf, self.labels, targets)
-        inputs = torch.arange(len(logits), device=logits.device)
-        return Criterion(victim, inputs, self.labels, logits, targets, targeted=targets is not None)
+        return Criterion(victim, self.everyone, self.labels, logits, targets, targeted=targets is not None, top_k=top_k)
 
-    def tracker(self, judge: Callable[[Tensor], Tensor], criterion: Criterion, clean: Tensor | None = None) -> Tracker:
+    def tracker(self, judge: Judge, criterion: Criterion, clean: Tensor | None = None) -> Tracker:
         targets = torch.full_like(self.labels, -1) if criterion.target_classes is None else criterion.target_classes
-        return Tracker(self.balls, judge, self.labels, targets, judge(self.balls.inputs) if clean is None else clean)
+        return Tracker(
+            self.balls, judge, self.labels, targets, judge(self.balls.inputs, self.everyone) if clean is None else clean
+        )
 
 
 @dataclass(frozen=True)
@@ -109,7 +122,7 @@ def behind_defence(
     return Stage(tracker, plan, victims)
 
 
-def non_adaptive(block: InputBlock, criterion: Criterion, source: Stage, judge: Callable[[Tensor], Tensor]) -> Stage:
+def non_adaptive(block: InputBlock, criterion: Criterion, source: Stage, judge: Judge) -> Stage:
     """The examples of a stage that knew nothing of a shield, put to the shield."""
     tracker, earlier = block.tracker(judge, criterion), torch.zeros_like(source.tracker.broken)
 

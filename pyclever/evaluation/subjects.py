@@ -82,7 +82,8 @@ class Preprocessed:
     """Behind a transform, the steps of a Defended, or both."""
 
     def __init__(self, structure: Structure, adapter: Adapter, *, adaptive: bool) -> None:
-        self._structure, self._x, self.adaptive, self.description = structure, adapter.x, adaptive, structure.settings
+        self._structure, self.adaptive, self.description = structure, adaptive, structure.settings
+        self._x = adapter.options.batch.x
         options, gradients = adapter.options, needs_gradients(adapter.options.attacks)
         self.undeclared = self._bare = adapter(structure.classifier, gradients=gradients)
         self.judge = self._behind_the_steps(self.undeclared)

@@ -13,14 +13,15 @@ _CORRECT, _REJECTED, _WRONG, _ON_TARGET = range(4)  # Each input keeps its worst
 
 # From inputs (their places in the block) and their balls to a point each, or to several as (tries, inputs, size).
 Attempt = Callable[[Tensor, Balls], Tensor]
+Judge = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass
 class Tracker:
-    """`judge` gives the real model's class for flat points, and `targets` is -1 where any wrong class will do."""
+    """`judge` gives the real model's class for points and their inputs. `targets` is -1 where any class will do."""
 
     balls: Balls
-    judge: Callable[[Tensor], Tensor]
+    judge: Judge
     labels: Tensor
     targets: Tensor
     clean: Tensor  # The judge's classes at the inputs.
@@ -81,7 +82,7 @@ class Tracker:
         balls = self.balls[inputs]
         points = balls.rounded(points)
         inside = balls.contains(points)
-        classes = self.judge(balls.realise(torch.where(inside[:, None], points, balls.centers)))
+        classes = self.judge(balls.realise(torch.where(inside[:, None], points, balls.centers)), inputs)
         valid = inside & (classes != NO_CLASS)
         self.invalid[inputs[~valid]] = True
         self._sound[inputs[valid]] = True

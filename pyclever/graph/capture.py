@@ -11,8 +11,10 @@ from pyclever.errors import UnsupportedError
 from pyclever.graph.nodes import Graph, Node
 from pyclever.graph.operations import Input, Item, Opaque, Operation
 from pyclever.graph.rules import ACROSS_THE_BATCH, RULES, RULES_OF_SEVERAL
-from pyclever.graph.symbols import batch_size
+from pyclever.graph.symbols import BatchConstant, batch_size
 from pyclever.graph.tracing import Call, Traced, trace
+
+_BROADCASTING = ("add", "sub", "rsub", "mul", "div")
 
 
 def capture(model: Model, single: Tensor, largest: int = 0) -> Graph:
@@ -58,6 +60,7 @@ def _typed(
     if call.autocast != autocast or not all(node.dtype.is_floating_point for node in involved):
         raise UnsupportedError(f"it calls {call.name} in another type than the model's")
     args, kwargs = swap((call.args, call.kwargs), Traced, values.__getitem__)
+    args = swap(args, BatchConstant, BatchConstant.broadcast) if call.name in _BROADCASTING else args
     try:
         if call.several:
             return RULES_OF_SEVERAL[call.name]([node.shape for node in results], *args, **kwargs)

@@ -35,6 +35,10 @@ class BatchConstant:
         parts = [self.first if self.step is None else self.first + row * self.step for row in range(rows)]
         return torch.cat(parts, self.axis)
 
+    def broadcast(self) -> "Tensor | BatchConstant":
+        """Its one row, if all are equal and broadcasting can stand for them."""
+        return self.first if self.step is None and self.axis == 0 and len(self.first) == 1 else self
+
 
 def generalised(small: Any, large: Any) -> Any:
     """What gives these two nested values at the two TRACED_ROWS. Raises UnsupportedError if no symbol does."""

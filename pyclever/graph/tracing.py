@@ -79,6 +79,8 @@ def require_ordinary_model(model: Model) -> None:
     """Raises UnsupportedError for a model that must be run as it is, on ordinary tensors."""
     if model.random:
         raise UnsupportedError("the model is random")
+    if model.extras.has_row_arguments and model.owners is None:
+        raise UnsupportedError("it takes further arguments for each input")
     for part in (model.function, *model.modules):
         if isinstance(part, torch.jit.ScriptModule | torch.jit.ScriptFunction) or any(
             hasattr(part, original) for original in ("_orig_mod", "_torchdynamo_orig_callable")
@@ -186,12 +188,12 @@ class _Recorder(TorchFunctionMode):
         self.calls.append(Call(name, func, traced_args, traced_kwargs, results, several, bool(changed), autocast))
         return result
 
-    def watching(self, function: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+    def watching(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Tells the sizes that the user's function reads from those that the adapter around it does."""
 
-        def watched(x: Tensor) -> Any:
+        def watched(*args: Any, **kwargs: Any) -> Any:
             self._in_the_model = True
-            result = function(x)
+            result = function(*args, **kwargs)
             self._in_the_model = False
             return result
 

@@ -1,23 +1,22 @@
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 
-from pyclever.adapter.inputs import as_batch
 from pyclever.adapter.outputs import Output, require_plain_output
 from pyclever.adapter.session import PRECISIONS
 from pyclever.adapter.structure import structure_of
 from pyclever.arguments import count, flag, one_of, whole_number
 from pyclever.backends.select import BACKENDS
+from pyclever.batch import Batch
 from pyclever.engines.select import ENGINES
 from pyclever.fit.result import FEWEST_MAXIMA
 from pyclever.scoring.classifier import classifier_scores
 from pyclever.scoring.estimation import ScoreOptions
-from pyclever.scoring.radius import parse_radius
+from pyclever.scoring.radius import parse_radii
 from pyclever.scoring.result import CleverResult
 from pyclever.scoring.shield import shield_scores
 from pyclever.scoring.stopping import parse_tolerance
-from pyclever.threat.bounds import Bounds
 from pyclever.threat.norms import parse_norm
 from pyclever.threat.targets import parse_target
 
@@ -27,12 +26,16 @@ def clever(
     x: Any,
     *,
     norm: float | str = 2,
-    radius: float | str | None = None,
+    radius: Any = None,
     target: Any = None,
     batches: int = 50,
     samples: int = 64,
     tolerance: float | None = None,
     bounds: Any = (0.0, 1.0),
+    mask: Any = None,
+    scale: Any = None,
+    model_args: Sequence[Any] | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
     seed: int = 0,
     screen: bool = True,
     anchor: bool = True,
@@ -56,17 +59,23 @@ def clever(
     Args:
         model: An nn.Module or a differentiable function from a batch to logits. A module is scored in eval mode, on
             its own device, and left as it was found. A MultiShield gives the distance to an accepted error.
-        x: A floating-point tensor or array of shape (N, ...).
+        x: A floating-point tensor or array of shape (N, ...), or a pandas DataFrame.
         norm: 1, 2 or inf; also "l1", "l2", "inf", "Linf".
-        radius: Of the ball, such as 2 or "8/255". "auto" and None find one for each input: about 4 times its score,
-            and 16 times in L1.
+        radius: Of the ball, such as 2 or "8/255", or one for each input. "auto" and None find one for each input:
+            about 4 times its score, and 16 times in L1.
         target: None for the least score over all rivals; a class; a class for each input; "top2", "least_likely" or
             "random".
         batches: The number of maxima to fit. At least 5; below 20, a CleverWarning.
         samples: Points in a batch; with `tolerance`, the most.
         tolerance: A share such as 0.05. Sampling of an input stops once the remaining points are unlikely to lower its
             score by more than that, and the result's `points` says where. None always takes the full budget.
-        bounds: (lower, upper), numbers or tensors that broadcast to one input, or None. Points are clipped to them.
+        bounds: (lower, upper), numbers or tensors that broadcast to x, or None. Points are clipped to them.
+        mask: Booleans that broadcast to x, True where an element may change. A frozen element takes no share of the
+            ball or of the norm. With a DataFrame, also a list of the columns that may change.
+        scale: Positive numbers that broadcast to one input: each element's unit. A distance is the norm of the
+            perturbation divided by them. With a DataFrame, also a dict or a Series by column.
+        model_args, model_kwargs: Further arguments of the model, such as an attention mask. A tensor among them has a
+            row for each input, which follows that input.
         seed: From 0 to 2**64 - 1. It gives the same perturbations for every input, model and backend.
         screen: When untargeted, give the full budget only to the rivals that can plausibly be the nearest. Their
             scores are those of screen=False; rarely, the nearest is missed.
@@ -79,7 +88,8 @@ def clever(
         output: Which of several results holds the classes: a place in a tuple, a key or an attribute.
         output_kind: "logits", or "probabilities", whose logarithm is then taken; a single one is that of class 1.
             "auto" reads what is certain, and warns of the rest. "labels" is for the attacks without gradients, and
-            "multi_label" is refused with advice.
+            "multi_label" takes K logits, each a label that is on above 0. The rivals are then the labels, any flip
+            of one is a change, and the predicted class is K, which stands for the input's own labels.
         backend: "auto", "native", "triton" or "reference".
         engine: How gradients are computed. "auto" takes a faster, private rewrite of the model if it matches the
             original on a probe and, on a GPU, wins a timed trial. "plain" runs the model as it is. The others are
@@ -107,17 +117,14 @@ def clever(
         >>> clever(model, torch.tensor([[0.5, 0.5]]), norm=2, radius=1.0, seed=0).score
         tensor([0.5000])
     """
-    x = as_batch(x)
-    norm, box = parse_norm(norm), Bounds.parse(bounds, x.shape[1:])
-    box.require_inside(x)
+    batch = Batch.parse(x, bounds, mask, scale, model_args, model_kwargs)
     options = ScoreOptions(
-        norm=norm,
-        radius=parse_radius(radius),
-        target=parse_target(target, len(x)),
+        norm=parse_norm(norm),
+        radius=parse_radii(radius, len(batch)),
+        target=parse_target(target, len(batch)),
         batches=count("batches", batches, least=FEWEST_MAXIMA),
         samples=count("samples", samples),
         tolerance=parse_tolerance(tolerance),
-        bounds=box,
         seed=whole_number("seed", seed, least=0, most=2**64 - 1),
         screen=flag("screen", screen) and target is None,
         anchor=flag("anchor", anchor),
@@ -132,9 +139,9 @@ def clever(
     if options.order == 2:
         _require_second_order(options)
     if (structure := structure_of(model)).rejection is None:
-        return classifier_scores(model, x, options, progress)
+        return classifier_scores(model, batch, options, progress)
     require_plain_output(options.output)
-    return shield_scores(structure.classifier, structure.rejection, x, options, progress)
+    return shield_scores(structure.classifier, structure.rejection, batch, options, progress)
 
 
 def _require_second_order(options: ScoreOptions) -> None:

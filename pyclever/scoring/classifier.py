@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from pyclever.adapter.model import Model
-from pyclever.adapter.session import HALVES, adapted, warn_of_the_output
+from pyclever.adapter.session import HALVES, warn_of_the_output
 from pyclever.backends.base import STREAM_VERSION, Backend
 from pyclever.backends.select import choose_backend
+from pyclever.batch import Batch
 from pyclever.engines.differences import BFLOAT16
 from pyclever.errors import UnsupportedError, warn
 from pyclever.fit.api import warn_if_few
@@ -26,24 +27,22 @@ Progress = bool | Callable[[float], object]
 
 
 def classifier_scores(
-    model: Callable[[Tensor], Any], x: Tensor, options: ScoreOptions, progress: Progress = False
+    model: Callable[[Tensor], Any], batch: Batch, options: ScoreOptions, progress: Progress = False
 ) -> CleverResult:
     options = replace(options, screen=options.screen and options.order == 1)
-    box, precision = options.bounds, options.precision
-    with adapted(
-        model, x, box.sides, precision, options.seed, transform=options.transform, output=options.output
-    ) as net:
-        if options.radius != "auto":
-            require_representable("radius", float(options.radius), net.accurate_dtype)
+    x, precision = batch.x, options.precision
+    with batch.adapted(model, precision, options.seed, transform=options.transform, output=options.output) as net:
+        for radius in options.radius if isinstance(options.radius, list) else {options.radius} - {"auto"}:
+            require_representable("radius", float(radius), net.accurate_dtype)
         chosen, reason = choose_backend(options.backend, net.device, net.dtype)
         warn_if_few(options.batches)
         _warn_of(net)
         with reporting(progress, len(x), shortcuts_of(vars(options))) as advance:
-            net, score_rows, choices = _measured(net, chosen, x, options, advance)
+            net, score_rows, choices = _measured(net, chosen, batch, options, advance)
     score_rows.warn_of_doubts()
     settings = {
         **vars(options),
-        "bounds": box.describe(),
+        **batch.describe(),
         "backend": chosen.NAME,
         "backend_reason": reason,
         **net.describe(precision),
@@ -57,7 +56,7 @@ def classifier_scores(
 
 
 def _measured(
-    model: Model, backend: Backend, x: Tensor, options: ScoreOptions, advance: Callable[[float], object]
+    model: Model, backend: Backend, batch: Batch, options: ScoreOptions, advance: Callable[[float], object]
 ) -> tuple[Model, ScoreRows, dict[str, Any]]:
     """On a CPU, bfloat16 is tried on differences from the float32 model, before autocast. Also returns that model."""
     on_differences = (
@@ -66,11 +65,11 @@ def _measured(
         and BFLOAT16.version() > 1
     )
     if not on_differences:
-        return model, *measure(model, backend, x, options, advance)
+        return model, *measure(model, backend, batch, options, advance)
     try:
-        return (exact := replace(model, autocast=None)), *measure(exact, backend, x, options, advance)
+        return (exact := replace(model, autocast=None)), *measure(exact, backend, batch, options, advance)
     except UnsupportedError as error:
-        score_rows, choices = measure(model, backend, x, options, advance)
+        score_rows, choices = measure(model, backend, batch, options, advance)
         notes = f"under autocast, and not on differences: {error}", choices["engine_reason"]
         return model, score_rows, {**choices, "engine_reason": "; ".join(filter(None, notes))}
 

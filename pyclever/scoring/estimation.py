@@ -14,22 +14,20 @@ from pyclever.scoring.margins import Margins
 from pyclever.scoring.screening import STAGES, Candidates, admitted
 from pyclever.scoring.spot_check import SpotCheck
 from pyclever.scoring.stopping import StoppingRule, checkpoints
-from pyclever.threat.bounds import Bounds
 
 _FEWEST_FIRST, _MOST_FIRST = 16, 1024  # Points whose norms are kept one by one, where nothing is screened.
 
 
 @dataclass(frozen=True)
 class ScoreOptions:
-    """The checked arguments of clever()."""
+    """The checked arguments of clever(), besides those of its Batch."""
 
     norm: float
-    radius: float | str
+    radius: float | str | list[float]
     target: str | int | list[int] | None
     batches: int
     samples: int
     tolerance: float | None
-    bounds: Bounds
     seed: int
     screen: bool
     anchor: bool

@@ -12,6 +12,7 @@ from torch import Tensor
 from pyclever.adapter.chunks import default_chunk, scoring_chunk
 from pyclever.adapter.model import Model
 from pyclever.backends.base import Backend
+from pyclever.batch import Batch
 from pyclever.engines.autograd import Autograd
 from pyclever.engines.loop import Loop
 from pyclever.engines.precision import CHECKED_INPUTS
@@ -35,10 +36,11 @@ _KEPT_SHARE = 32  # So many of the norms that are kept for stopping count as one
 
 @dataclass(frozen=True)
 class _Inputs:
-    """All of a call's inputs. Except for x, the tensors are on the CPU."""
+    """All of a call's inputs. Except for the batch, the tensors are on the CPU."""
 
     original: Loop
-    x: Tensor
+    batch: Batch
+    radii: Tensor  # NaN if they are automatic.
     logits: Tensor
     predicted: Tensor
     rivals: Tensor
@@ -46,12 +48,10 @@ class _Inputs:
 
     def margins_of(self, inputs: Tensor) -> tuple[Margins, Tensor]:
         """These inputs and their rivals on the device, for the original model. An automatic radius is 0 as yet."""
-        loop, model, radius = self.original, self.original.model, self.options.radius
+        loop, model = self.original, self.original.model
         own, predicted, rivals = (one[inputs].to(model.device) for one in (self.logits, self.predicted, self.rivals))
-        own, centers = own.to(model.accurate_dtype), model.centers(self.x[inputs])
-        balls = balls_around(
-            centers, 0.0 if isinstance(radius, str) else radius, self.options.bounds, self.options.norm
-        )
+        own, centers = own.to(model.accurate_dtype), model.centers(self.batch.x[inputs])
+        balls = balls_around(centers, self.radii[inputs].nan_to_num(0.0), self.batch.bounds, self.options.norm, inputs)
         classes, values = torch.arange(own.shape[1], device=own.device), own.gather(1, predicted[:, None]) - own
         nonfinite, anchors = rivals.new_zeros(len(own)), torch.full_like(own, -1)
         return Margins(loop, loop, balls, predicted, classes.expand_as(own), values, nonfinite, anchors), rivals
@@ -67,22 +67,23 @@ class _Inputs:
 
 
 def measure(
-    model: Model, backend: Backend, x: Tensor, options: ScoreOptions, advance: Callable[[float], object]
+    model: Model, backend: Backend, batch: Batch, options: ScoreOptions, advance: Callable[[float], object]
 ) -> tuple[ScoreRows, dict[str, Any]]:
     """Returns the scores, and the choices that were made."""
+    x = batch.x
     chunk = options.chunk or (scoring_chunk(model, x[0]) if options.order == 1 else default_chunk(model))
     plain = Loop(model, backend, Autograd(model, backend), options.seed, chunk)
-    logits, on_cpu = plain.logits(x).cpu(), model.device.type == "cpu"
+    logits, on_cpu = plain.logits(x, torch.arange(len(x), device="cpu")).cpu(), model.device.type == "cpu"
     predicted, targets, rivals = choose_rivals(options.target, logits, x, options.seed)
     radius = math.nan if isinstance(options.radius, str) else options.radius
-    radii = torch.full((len(x),), radius, dtype=model.accurate_dtype, device="cpu")
+    radii = torch.tensor(radius, dtype=model.accurate_dtype, device="cpu").expand(len(x))
     score_rows = ScoreRows(logits, predicted, targets, radii, options.batches)
     wanted, total = rivals.any(1).nonzero().flatten(), options.batches * options.samples
     if len(wanted) == 0:
         advance(len(x))
         return score_rows, {"engine": "plain", "engine_reason": "no input has a rival", "chunk": plain.chunk}
 
-    inputs, most = _Inputs(plain, x, logits, predicted, rivals, options), int(rivals.sum(1).max())
+    inputs, most = _Inputs(plain, batch, radii, logits, predicted, rivals, options), int(rivals.sum(1).max())
     stops = checkpoints(options.batches, options.samples) if options.tolerance else []
     each = max(options.batches, max(stops, default=0) // _KEPT_SHARE)
     kept = each * (min(most, _TIMED_RIVALS) if options.screen else most)

@@ -21,6 +21,20 @@ _BUDGET_SHARE = 32  # A trial takes one point for so many of the score's.
 _UNBOUNDED = 1e4  # Without bounds, the largest radius is this many times the input's own size.
 
 
+def parse_radii(radius: Any, inputs: int) -> float | str | list[float]:
+    """As parse_radius, or a radius for each input."""
+    if not isinstance(radius, list | tuple) and getattr(radius, "ndim", 0) == 0:
+        return parse_radius(radius)
+    each = radius.tolist() if hasattr(radius, "tolist") else radius
+    if len(each) == 1 and not isinstance(each[0], list):
+        return parse_radius(each[0])
+    if len(each) != inputs or any(isinstance(one, list) or one in (None, "auto") for one in each):
+        raise ValueError(
+            f"radius must be one number, or one for each of the {inputs} inputs. For a unit a feature, use scale=."
+        )
+    return [float(parse_radius(one)) for one in each]
+
+
 def parse_radius(radius: Any) -> float | str:
     if radius is None or (isinstance(radius, str) and radius == "auto"):
         return "auto"
@@ -41,7 +55,7 @@ class RadiusSearch:
         balls, self._first_version = margins.balls, RADIUS_SEARCH.version() == 1
         self._multiple = _L1_MULTIPLE if balls.norm == 1 and not self._first_version else _MULTIPLE
         span = balls.span()
-        diameter = torch.linalg.vector_norm(balls.upper - balls.lower, balls.norm)
+        diameter = torch.linalg.vector_norm(balls.upper - balls.lower, balls.norm, dim=-1)
         self._limits = torch.finfo(span.dtype).eps * span[:, None], diameter.minimum(_UNBOUNDED * span)[:, None]
 
         likeliest = _least(margins.values, rivals, _RANKED)

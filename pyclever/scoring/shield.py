@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from pyclever.adapter.chunks import default_chunk
-from pyclever.adapter.session import adapted
 from pyclever.adapter.structure import Rejection
+from pyclever.batch import Batch
 from pyclever.fit.result import WeibullFit
 from pyclever.progress import reporting, shortcuts_of
 from pyclever.scoring.classifier import Progress, classifier_scores
@@ -42,14 +42,16 @@ class _Part:
 def shield_scores(
     classifier: Callable[[Tensor], Any],
     rejection: Rejection,
-    x: Tensor,
+    batch: Batch,
     options: ScoreOptions,
     progress: Progress,
 ) -> CleverResult:
     aligner, threshold, target = rejection.aligner, rejection.threshold, options.target
     if aligner is None:
         raise TypeError("CLEVER is defined for a MultiShield, and not for Neural Rejection: use evaluate()")
-    logits, similarities = (_outputs(model, x, options) for model in (classifier, aligner))
+    batch.require_no_arguments("a shield")
+    x = batch.x
+    logits, similarities = (_outputs(model, batch, options) for model in (classifier, aligner))
     if logits.shape != similarities.shape:
         raise ValueError(f"the classifier has {logits.shape[1]} classes but the aligner has {similarities.shape[1]}")
     chosen, targets, wanted = choose_rivals(target, logits, x, options.seed)
@@ -63,14 +65,16 @@ def shield_scores(
         ~wanted, math.inf
     )  # Below the classifier's scores, until those are known.
     if options.screen and logits.shape[1] > _CROWD:
-        pilot = classifier_scores(classifier, x, replace(options, batches=20, samples=1, screen=False))
+        pilot = classifier_scores(classifier, batch, replace(options, batches=20, samples=1, screen=False))
         floors += ((logits.amax(1, keepdim=True) - logits) / pilot.class_lipschitz / _PILOT_SLACK).nan_to_num(0.0, 0.0)
 
     def parts(model: Callable[[Tensor], Any], pairs: list[tuple[int, int]]) -> dict[tuple[int, int], _Part]:
         if not pairs:
             return {}
         inputs, classes = map(list, zip(*pairs, strict=True))
-        result = classifier_scores(model, x[inputs], replace(options, target=classes, screen=False))
+        radius = [options.radius[i] for i in inputs] if isinstance(options.radius, list) else options.radius
+        own = replace(options, target=classes, radius=radius, screen=False)
+        result = classifier_scores(model, batch[torch.tensor(inputs, device="cpu")], own)
         return {pair: _Part(result, row) for row, pair in enumerate(pairs)}
 
     first: dict[tuple[int, int], _Part] = {}
@@ -103,6 +107,8 @@ def shield_scores(
     result = _assembled(visited, fallbacks, logits)
     settings = {
         **result.settings,
+        **batch.describe(),
+        "radius": options.radius,
         "target": target,
         "screen": options.screen,
         "threshold": threshold,
@@ -110,11 +116,11 @@ def shield_scores(
     return replace(result, predicted=chosen.masked_fill(rejected, -1), settings=settings)
 
 
-def _outputs(model: Callable[[Tensor], Any], x: Tensor, options: ScoreOptions) -> Tensor:
-    limits = options.bounds.sides
-    session = adapted(model, x, limits, options.precision, options.seed, transform=options.transform, gradients=False)
+def _outputs(model: Callable[[Tensor], Any], batch: Batch, options: ScoreOptions) -> Tensor:
+    session = batch.adapted(model, options.precision, options.seed, transform=options.transform, gradients=False)
     with session as net, torch.no_grad():
-        return torch.cat([net(net.take(part)).cpu().double() for part in x.split(options.chunk or default_chunk(net))])
+        parts = torch.arange(len(batch), device="cpu").split(options.chunk or default_chunk(net))
+        return torch.cat([net.of(part)(net.take(batch.x[part])).cpu().double() for part in parts])
 
 
 def _larger(parts: list[_Part]) -> _Part:

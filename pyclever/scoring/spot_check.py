@@ -36,8 +36,9 @@ class SpotCheck:
         failed = suspects.any(1)
         if self.has_logits and isinstance(engine := margins.loop.engine, Autograd):
             x = margins.balls.centers.view(-1, *engine.model.shape)
-            logits = replace(margins.loop, model=engine.model).logits(x), margins.original.logits(x)
-            failed |= logits_differ(*logits, self.tolerance)
+            loops = replace(margins.loop, model=engine.model), margins.original
+            found, expected = (loop.logits(x, margins.balls.owners) for loop in loops)
+            failed |= logits_differ(found, expected, self.tolerance)
         if self.limited_range:
             return failed | margins.nonfinite | (rivals & (maxima.amax(2) == 0)).any(1)
         return failed.any().expand_as(failed)

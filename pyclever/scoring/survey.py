@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from pyclever.engines.drawing import sampler
 from pyclever.scoring.margins import Margins, equal_groups
 
 _COPIES = 16  # The rivals are dealt to copies of the input, so that a backward pass is a batch and not a single row.
@@ -19,6 +20,7 @@ def survey(margins: Margins, rivals: Tensor) -> Tensor:
     """
     model = margins.loop.model
     sketching = margins.balls.norm == 2 and model.dtype.itemsize > 2 and model.transform is None
+    sketching &= margins.balls.free is None  # A rolled direction would fall on frozen elements.
     measure, rows = (_sketched, _DIRECTIONS) if sketching else (_exact, 2 * _COPIES)
     found, together = torch.zeros_like(margins.values), max(1, margins.loop.chunk // rows)
     for group, their_columns in equal_groups(rivals):
@@ -46,7 +48,8 @@ def _sketched(margins: Margins, inputs: Tensor, columns: Tensor) -> Tensor:
     small = balls.resized(_STEP * torch.where(lengths > 0, lengths, size**0.5))
 
     def margins_at(points: Tensor) -> Tensor:
-        logits = loop.logits(points.view(-1, *loop.model.shape)).unflatten(0, (count, -1))
+        owners = None if balls.owners is None else balls.owners.repeat_interleave(points.shape[1])
+        logits = loop.logits(points.view(-1, *loop.model.shape), owners).unflatten(0, (count, -1))
         classes = torch.cat([pairs.predicted[:, None], pairs.rivals], dim=1)
         chosen = logits.gather(2, classes[:, None].expand(-1, logits.shape[1], -1))
         return chosen[:, :, :1] - chosen[:, :, 1:]
@@ -54,8 +57,8 @@ def _sketched(margins: Margins, inputs: Tensor, columns: Tensor) -> Tensor:
     changes = []
     for start in range(0, _DIRECTIONS, most := loop.chunk):
         inner, nearby = (balls.centers.new_empty(count, min(most, _DIRECTIONS - start), size) for _ in range(2))
-        loop.backend.sample(inner, balls, seed=loop.seed, start=start)
-        loop.backend.sample(nearby, small, seed=loop.seed, start=2**62 + start)  # Points that no score uses.
+        sampler(loop.backend, balls, loop.seed)(inner, start=start)
+        sampler(loop.backend, small, loop.seed)(nearby, start=2**62 + start)  # Points that no score uses.
         moved = balls.clip(inner + (nearby - balls.centers[:, None]).roll(1, 2))  # Rolled: a new direction.
         changes += [
             margins_at(nearby) - margins.values[inputs[:, None], columns][:, None],

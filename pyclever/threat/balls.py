@@ -17,10 +17,16 @@ class Balls:
 
     centers: Tensor  # (inputs, size)
     radii: Tensor  # (inputs,)
-    lower: Tensor  # (size,)
-    upper: Tensor  # (size,)
+    lower: Tensor  # (size,), or (inputs, size) if they differ between the inputs.
+    upper: Tensor
     norm: float
     eight_bit: bool = False  # Examples are rounded to 256 levels between the bounds.
+    free: Tensor | None = None  # (inputs, size) If some elements are frozen, True for the others.
+    owners: Tensor | None = None  # (inputs,) Their places among the inputs of the call.
+
+    @property
+    def share_bounds(self) -> bool:
+        return self.lower.ndim == 1
 
     @property
     def inputs(self) -> Tensor:
@@ -38,7 +44,8 @@ class Balls:
         return len(self.centers)
 
     def __getitem__(self, inputs: slice | Tensor) -> "Balls":
-        return replace(self, centers=self.centers[inputs], radii=self.radii[inputs])
+        names = ("centers", "radii", "free", "owners", *(() if self.share_bounds else ("lower", "upper")))
+        return replace(self, **{name: rows[inputs] for name in names if (rows := getattr(self, name)) is not None})
 
     def resized(self, radii: Tensor) -> "Balls":
         return replace(self, radii=radii)
@@ -49,20 +56,27 @@ class Balls:
 
     def scale(self) -> Tensor:
         """For each input, the range of a typical element: the bounds' width, or without one the input's own size."""
-        width = (self.upper - self.lower).mean()
-        size = self.centers.square().mean(1).sqrt()
+        width, size = (self._mean(values) for values in (self.upper - self.lower, self.centers.square()))
+        size = size.sqrt()
         return torch.where(width.isfinite(), width, torch.where(size > 0, size, 1.0))
 
     def span(self) -> Tensor:
         """For each input, the length of a move by that range in every element."""
-        return self.scale() * self.centers.shape[1] ** (1 / self.norm)
+        elements = self.centers.shape[1] if self.free is None else self.free.sum(1).to(self.radii)
+        return self.scale() * elements ** (1 / self.norm)
+
+    def _mean(self, values: Tensor) -> Tensor:
+        """Over the elements that may change."""
+        return values.mean(-1) if self.free is None else values.where(self.free, 0).sum(1) / self.free.sum(1)
 
     def room(self, points: Tensor, direction: Tensor) -> Tensor:
         """How far each element can move in the direction's sign before it meets a bound."""
         return torch.where(direction > 0, self.upper - points, points - self.lower).clamp_(min=0)
 
     def clip(self, points: Tensor) -> Tensor:
-        return points.clamp(self.lower, self.upper)
+        """Also for several points of each ball, as (inputs, count, size)."""
+        several = points.ndim == 3 and not self.share_bounds
+        return points.clamp(*(side[:, None] if several else side for side in (self.lower, self.upper)))
 
     def project(self, points: Tensor) -> Tensor:
         """The nearest points, in L2, that lie in both the balls and the bounds."""
@@ -115,10 +129,18 @@ class Balls:
         return ((points - self.centers).abs() - torch.finfo(points.dtype).eps * points.abs()).clamp_(min=0)
 
 
-def balls_around(centers: Tensor, radii: Tensor | float, bounds: Bounds, norm: float) -> Balls:
-    """From inputs (N, ...) that have the type and the device to work in."""
+def balls_around(
+    centers: Tensor, radii: Tensor | float, bounds: Bounds, norm: float, inputs: Tensor | None = None
+) -> Balls:
+    """From inputs (N, ...) that have the type and the device to work in. `inputs` are their places in the call."""
     radii = torch.as_tensor(radii, dtype=centers.dtype, device=centers.device).expand(len(centers)).contiguous()
-    return Balls(centers.flatten(1), radii, *bounds.flat(centers.shape[1:], centers.dtype, centers.device), norm)
+    bounds, owners = (bounds, None) if inputs is None else (bounds[inputs], inputs.to(centers.device))
+    if bounds.free is None and not bounds.by_input:
+        lower, upper = bounds.flat(centers.shape[1:], centers.dtype, centers.device)
+    else:
+        lower, upper = (side.flatten(1).contiguous() for side in bounds.around(centers))
+    free = None if bounds.free is None else bounds.free.to(centers.device).expand_as(centers).flatten(1).contiguous()
+    return Balls(centers.flatten(1), radii, lower, upper, norm, free=free, owners=owners)
 
 
 def require_representable(name: str, radius: float, dtype: torch.dtype) -> None:

@@ -1,7 +1,7 @@
 """The box that valid inputs lie in."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,14 +12,16 @@ from pyclever.errors import name_inputs
 
 @dataclass(frozen=True)
 class Bounds:
-    """Float64 CPU tensors that broadcast to one input. No limit is an infinite one."""
+    """Float64 CPU tensors that broadcast to one input, or have a row for each. No limit is an infinite one."""
 
     lower: Tensor
     upper: Tensor
+    by_input: bool = False
+    free: Tensor | None = None  # (1 or inputs, ...) If some elements are frozen, True for the others.
 
     @classmethod
-    def parse(cls, bounds: Any, shape: torch.Size) -> "Bounds":
-        """Read a pair of numbers or tensors, or None, for inputs of this shape (without the batch dimension)."""
+    def parse(cls, bounds: Any, shape: torch.Size, inputs: int = 1) -> "Bounds":
+        """Read a pair of numbers or tensors, or None, for so many inputs of this shape."""
         try:
             lower, upper = (
                 torch.as_tensor(side, dtype=torch.float64, device="cpu").detach()
@@ -28,10 +30,30 @@ class Bounds:
         except (TypeError, ValueError) as error:
             message = f"bounds must be a pair (lower, upper) of numbers or tensors, or None, got {bounds!r}"
             raise TypeError(message) from error
-        lower, upper = _for_one_input(lower, shape), _for_one_input(upper, shape)
+        lower, upper = _checked(lower, shape, inputs), _checked(upper, shape, inputs)
         if not (lower <= upper).all() or not (lower < upper).any():
             raise ValueError(f"bounds must be (lower, upper) with lower below upper and no NaN, got {bounds!r}")
-        return cls(lower, upper)
+        if by_input := max(lower.ndim, upper.ndim) > len(shape):
+            lower, upper = torch.broadcast_tensors(lower, upper)
+        return cls(lower, upper, by_input).with_mask(None, len(shape) + 1)
+
+    def with_mask(self, mask: Tensor | None, rank: int) -> "Bounds":
+        """An element is frozen by a False in the mask, or by equal bounds. `rank` is that of a batch."""
+        free = (self.lower < self.upper) & (True if mask is None else mask)
+        return replace(self, free=None if free.all() else free[(None,) * (rank - free.ndim)])
+
+    def __getitem__(self, inputs: Tensor) -> "Bounds":
+        lower, upper = (side[inputs] if self.by_input else side for side in self.sides)
+        free = self.free if self.free is None or len(self.free) == 1 else self.free[inputs]
+        return Bounds(lower, upper, self.by_input, free)
+
+    def around(self, centers: Tensor) -> tuple[Tensor, Tensor]:
+        """Both sides, shaped like these inputs. A frozen element has its own value as both."""
+        lower, upper = (side.to(centers).expand_as(centers) for side in self.sides)
+        if self.free is None:
+            return lower, upper
+        free = self.free.to(centers.device)
+        return lower.where(free, centers), upper.where(free, centers)
 
     def width(self) -> float | None:
         """The distance between the bounds, if it is finite and the same for every element."""
@@ -48,8 +70,10 @@ class Bounds:
     def sides(self) -> tuple[Tensor, Tensor]:
         return self.lower, self.upper
 
-    def describe(self) -> tuple[Any, Any] | None:
-        """The bounds as plain numbers or nested lists, which ``parse`` reads back."""
+    def describe(self) -> tuple[Any, Any] | str | None:
+        """Bounds that all inputs share as plain numbers or nested lists, which ``parse`` reads back."""
+        if self.by_input:
+            return "for each input"
         if self.lower.isinf().all() and self.upper.isinf().all():
             return None
         return self.lower.tolist(), self.upper.tolist()
@@ -79,12 +103,14 @@ class Bounds:
         )
 
 
-def _for_one_input(side: Tensor, shape: torch.Size) -> Tensor:
-    if side.ndim == len(shape) + 1 and len(side) == 1:
-        side = side[0]
-    if side.ndim > len(shape) or any(a not in (1, b) for a, b in zip(side.shape[::-1], shape[::-1], strict=False)):
+def broadcasts(small: torch.Size, shape: torch.Size) -> bool:
+    return len(small) <= len(shape) and all(a in (1, b) for a, b in zip(small[::-1], shape[::-1], strict=False))
+
+
+def _checked(side: Tensor, shape: torch.Size, inputs: int) -> Tensor:
+    if not broadcasts(side.shape, torch.Size([inputs, *shape])):
         raise ValueError(
-            f"bounds of shape {tuple(side.shape)} do not broadcast to one input of shape {tuple(shape)}. "
-            "Per-channel bounds for images have the shape (channels, 1, 1)."
+            f"bounds of shape {tuple(side.shape)} do not broadcast to one input of shape {tuple(shape)}, and have no "
+            "row for each input. Per-channel bounds for images have the shape (channels, 1, 1)."
         )
-    return side
+    return side[0] if side.ndim > len(shape) and len(side) == 1 else side

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -42,14 +42,14 @@ class Flows(Balls):
         frames, _, height, width = as_frames(pixels.centers.view(-1, *shape), layout).shape[1:]
         still = pixels.centers.new_zeros(len(pixels), frames * height * width * 2)
         balls = balls_around(still, 0.0, Bounds.parse(None, still.shape[1:]), math.inf)
-        return cls(*balls.tensors, math.inf, pixels=pixels, shape=shape, layout=layout)
+        return cls(*balls.tensors, math.inf, owners=pixels.owners, pixels=pixels, shape=shape, layout=layout)
 
     @property
     def inputs(self) -> Tensor:
         return self.pixels.centers
 
     def __getitem__(self, inputs: slice | Tensor) -> "Flows":
-        return replace(self, centers=self.centers[inputs], radii=self.radii[inputs], pixels=self.pixels[inputs])
+        return replace(cast(Flows, super().__getitem__(inputs)), pixels=self.pixels[inputs])
 
     def fields(self, points: Tensor) -> Tensor:
         return points.view(len(points), -1, *self.shape[-2:], 2)

@@ -125,7 +125,6 @@ def test_features_before_the_logits_are_refused_and_unrelated_results_doubted():
         ({"output": 2}, "has the places 0 to 1"),
         ({"output": "logits"}, "output='logits' is not among"),
         ({"output_kind": "scores"}, "output_kind must be one of"),
-        ({"output_kind": "multi_label"}, r"model\(x\)\[:, j\]"),
     ],
 )
 def test_bad_descriptions(options, message):

@@ -1,8 +1,6 @@
 """The automatic radius, transforms, second-order scores and embeddings."""
 
 import math
-import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -164,12 +162,3 @@ def test_second_order_reports_broken_gradients():
     with pytest.warns(CleverWarning, match="NaN or infinite in the ball"):
         result = quick(lambda x: (x[:, 0] + 0.5).sqrt() + 3, torch.zeros(1, 1), order=2, bounds=None, radius=50.0)
     assert result.status == ("nonfinite_gradient",)
-
-
-def test_the_documented_text_example():
-    page = (Path(__file__).parents[2] / "docs" / "scores.md").read_text(encoding="utf-8")
-    names = {}
-    exec(re.search(r"## Text.*?```python\n(.*?)```", page, re.DOTALL)[1], names)
-    model, tokens, result = names["model"], names["tokens"], names["result"]
-    assert torch.equal(result.predicted, model(tokens).argmax(1))
-    assert set(result.status) == {"ok"}

@@ -27,4 +27,5 @@ class Lanes(PointEngine):
         points = self.model.transformed(points.view(-1, *self.model.shape)).view_as(points)
         tensors = (job.maxima.flatten(0, 1), points, job.pairs.predicted, job.pairs.rivals)
         arrays = (tensor.numpy() for tensor in tensors)
-        self._network.run(*arrays, dual(job.balls.norm), job.samples, start, torch.get_num_threads())
+        free = None if job.balls.free is None else job.balls.free.numpy()
+        self._network.run(*arrays, free, dual(job.balls.norm), job.samples, start, torch.get_num_threads())

@@ -41,9 +41,9 @@ def frame_distortions(x: Tensor, examples: Tensor, box: Bounds, layout: str, wan
     rows: list[Row] = [{} for _ in x]
     time = 1 + layout.index("T")
     for moment in range(x.shape[time]):
-        sides = (side.expand(1, *x.shape[1:]).select(time, moment)[0] for side in box.sides)
+        lower, upper = (side.expand(1, *x.shape[1:]).select(time, moment)[0] for side in box.sides)
         first, second = (one.select(time, moment) for one in (x, examples))
-        found = distortions(first, second, Bounds(*sides), None, {*wanted} & {*FRAME_METRICS})
+        found = distortions(first, second, Bounds(lower, upper), None, {*wanted} & {*FRAME_METRICS})
         for row, figures in zip(rows, found, strict=True):
             for name, value in figures.items():
                 row.setdefault(name, []).append(value)

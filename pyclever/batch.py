@@ -1,0 +1,164 @@
+"""The inputs of one call, with the arguments that describe them: bounds, mask, scale and the model's further arguments.
+
+With a scale, the library works on the inputs divided by it, so that every ball is an ordinary one. The model multiplies
+by it again, and so does `restored` for the examples that a user gets.
+"""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyclever.adapter.extras import Extras
+from pyclever.adapter.inputs import as_batch, feature_names
+from pyclever.adapter.model import Model
+from pyclever.adapter.session import adapted
+from pyclever.errors import name_inputs
+from pyclever.threat.bounds import Bounds, broadcasts
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Tensor  # Divided by the scale, as the bounds are.
+    bounds: Bounds
+    extras: Extras
+    given: tuple[Tensor, Bounds]  # The inputs and the bounds in the user's units.
+    features: tuple[str, ...] | None  # The columns of a DataFrame.
+
+    @classmethod
+    def parse(
+        cls, x: Any, bounds: Any, mask: Any = None, scale: Any = None, model_args: Any = None, model_kwargs: Any = None
+    ) -> "Batch":
+        features, x = feature_names(x), as_batch(x)
+        if isinstance(bounds, tuple | list):
+            bounds = [_by_feature("bounds", side, features) for side in bounds]
+        box = Bounds.parse(bounds, x.shape[1:], len(x))
+        box.require_inside(x)
+        box = box.with_mask(_parse_mask(mask, x.shape, features), x.ndim)
+        if box.free is not None and len(stuck := (~box.free.flatten(1).any(1)).nonzero().flatten()):
+            where = f"of {name_inputs(stuck.tolist())}" if len(box.free) > 1 else "of any input"
+            raise ValueError(f"the mask and the bounds let no element {where} change")
+        extras = replace(Extras.parse(model_args, model_kwargs, len(x)), free=box.free)
+        if scale is None:
+            return cls(x, box, extras, (x, box), features)
+        units = _parse_scale(_by_feature("scale", scale, features), x.shape[1:])
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+        scaled = replace(box, lower=box.lower / units, upper=box.upper / units)
+        return cls(wide / units.to(wide), scaled, replace(extras, scale=units), (x, box), features)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, inputs: Tensor) -> "Batch":
+        x, box = self.given
+        return Batch(self.x[inputs], self.bounds[inputs], self.extras[inputs], (x[inputs], box[inputs]), self.features)
+
+    def adapted(self, function: Any, precision: str, seed: int, **how: Any) -> AbstractContextManager[Model]:
+        """The session of a model for these inputs. `how` are further arguments of adapted()."""
+        return adapted(function, self.x, self.bounds.sides, precision, seed, extras=self.extras, **how)
+
+    def arguments(self) -> dict[str, Any]:
+        """For another public function, in the user's units."""
+        (x, box), extras = self.given, self.extras
+        further = {"model_args": extras.args, "model_kwargs": extras.kwargs}
+        return {"x": x, "bounds": box.sides, "mask": box.free, "scale": extras.scale, **further}
+
+    def exact_x(self) -> Tensor:
+        """As x, in float64 if the division would otherwise round."""
+        x, scale = self.given[0], self.extras.scale
+        return x if scale is None else x.cpu().double() / scale
+
+    def require_no_arguments(self, what: str) -> None:
+        if self.extras.args or self.extras.kwargs:
+            raise ValueError(f"{what} takes no model_args or model_kwargs")
+
+    def restored(self, examples: Tensor | None) -> Tensor | None:
+        """Points (N, ...) on the CPU, in the user's units. An element that did not move keeps its exact value."""
+        if examples is None or self.extras.scale is None:
+            return examples
+        x, box = self.given
+        moved = (examples * self.extras.scale.to(examples)).clamp(*(side.to(examples) for side in box.sides))
+        return torch.where(examples == self.x.to(examples), x.to(examples), moved)
+
+    def describe(self) -> dict[str, Any]:
+        """Its part of a result's settings. What was not given is left out."""
+        box, scale, arguments = self.given[1], self.extras.scale, [*range(len(self.extras.args)), *self.extras.kwargs]
+        free = None if box.free is None else box.free.expand(-1, *self.x.shape[1:]).flatten(1).sum(1)
+        optional = {
+            "free_elements": None if free is None else free.squeeze(0).tolist(),
+            "scale": None if scale is None else scale.tolist(),
+            "model_arguments": arguments or None,
+            "features": self.features,
+        }
+        return {"bounds": box.describe(), **{name: value for name, value in optional.items() if value is not None}}
+
+
+def _by_feature(name: str, value: Any, features: tuple[str, ...] | None) -> Any:
+    """A dict or a pandas Series goes by the names of the columns, in whatever order it has them."""
+    if not hasattr(value, "keys") or feature_names(value) is not None:
+        return _in_order(name, value, features)
+    if features is None:
+        if isinstance(value, Mapping):
+            raise TypeError(f"{name} names features, so x must be a DataFrame")
+        return value.to_numpy(copy=True)
+    named = {str(key): one for key, one in value.items()}
+    _require_all(name, list(named), features)
+    return np.array([named[feature] for feature in features])
+
+
+def _in_order(name: str, value: Any, features: tuple[str, ...] | None) -> Any:
+    """A DataFrame has a row for each input."""
+    if (columns := feature_names(value)) is None:
+        return value
+    _require_all(name, list(columns), features or columns)
+    return value.to_numpy()[:, [columns.index(feature) for feature in features or columns]]
+
+
+def _require_all(name: str, named: list[str], features: tuple[str, ...]) -> None:
+    _require_known(name, named, features)
+    if missing := [feature for feature in features if feature not in named]:
+        raise ValueError(f"{name} has no entry for the column {missing[0]!r}")
+
+
+def _require_known(name: str, named: list[str], features: tuple[str, ...]) -> None:
+    if unknown := [one for one in named if one not in features]:
+        raise ValueError(f"{name} names {unknown[0]!r}, which is not among the columns of x: {list(features)!r:.200}")
+
+
+def _parse_mask(mask: Any, shape: torch.Size, features: tuple[str, ...] | None) -> Tensor | None:
+    if mask is None:
+        return None
+    if isinstance(mask, list | tuple | set) and mask and all(isinstance(one, str) for one in mask):
+        if features is None:
+            raise TypeError("mask names features, so x must be a DataFrame")
+        _require_known("mask", list(mask), features)
+        mask = [feature in mask for feature in features]
+    found = _as_tensor("mask", _by_feature("mask", mask, features))
+    if not ((found == 0) | (found == 1)).all():
+        raise ValueError("mask must hold booleans, with True for an element that may change. For weights, use scale=.")
+    if not broadcasts(found.shape, shape):
+        hint = " For a mask of tokens, pass mask[..., None]." if found.shape == shape[:-1] else ""
+        raise ValueError(f"a mask of shape {tuple(found.shape)} does not broadcast to x of shape {tuple(shape)}.{hint}")
+    return found.bool()
+
+
+def _parse_scale(scale: Any, shape: torch.Size) -> Tensor:
+    """Rounded to float32, so that the model and the library use the same numbers."""
+    units = _as_tensor("scale", scale).float()
+    units = units[0] if units.ndim == len(shape) + 1 and len(units) == 1 else units
+    if not broadcasts(units.shape, shape):
+        raise ValueError(f"a scale of shape {tuple(units.shape)} does not broadcast to one input of {tuple(shape)}")
+    if not (units.isfinite() & (units >= torch.finfo(units.dtype).tiny)).all():
+        raise ValueError("scale must hold positive, finite numbers. To keep an element from changing, use mask=.")
+    return units.double()
+
+
+def _as_tensor(name: str, value: Any) -> Tensor:
+    try:
+        return value.detach().cpu().clone() if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a tensor, an array or a list of numbers, got {value!r:.80}") from error
