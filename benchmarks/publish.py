@@ -160,14 +160,12 @@ def attack_table(figures):
     rows = [
         [
             name,
-            own["threat"],
-            *own["counts"],
             duration(own["cost"]),
             ("stopped at " if own["stopped"] else "") + duration(own["art"]),
         ]
         for name, own in ((name, row["ours"]) for name, row in figures["attacks"].items())
     ]
-    header = ["network", "threat", "clean", "robust", "by the authors' AutoAttack", "our time", "ART's"]
+    header = ["network", "our time", "ART's"]
     publish("attacks.md", "autoattack", header, rows)
 
 

@@ -1,10 +1,11 @@
 """Runs suites on real models, and writes their tables into docs/suites.md, docs/defences.md and docs/video.md.
 
-    python benchmarks/studies.py [mnist] [attacks] [defences] [moving] [clips]
+    python benchmarks/studies.py [mnist] [attacks] [libraries] [defences] [moving] [clips]
 
 The suites resume from build/studies. All but "moving" need PYCLEVER_TEST_DATA.
 """
 
+import math
 import statistics
 import sys
 import warnings
@@ -17,6 +18,7 @@ from pyclever.evaluation.figures import shown, with_interval
 from pyclever.loaders.pairing import DataSpec, ModelSpec, load_pair
 from pyclever.metrics.similarity import ssim
 from pyclever.metrics.vmaf import vmaf
+from pyclever.threat.norms import norm_name
 from subjects import real
 from tables import publish
 
@@ -66,12 +68,15 @@ def moving():
 
 def attacks():
     zoo, table = real.zoo(), []
-    model, (x, y) = zoo.load_model("cifar10_resnet20"), zoo.load_data("cifar10", 200)
+    model, (x, y) = zoo.load_model("cifar10_resnet4b_standard"), zoo.load_data("cifar10", 100)
     universal = pyclever.Attack("universal", data=zoo.load_data("cifar10", 256, "train"))
-    transfer = pyclever.Attack("transfer", surrogate=zoo.load_model("cifar10_resnet4b_standard"))
-    cases = [
-        ("L∞ 8/255", one, {"eps": "8/255"}) for one in ("noise", "pgd", "ssim", "nes", "square", universal, transfer)
-    ]
+    transfer = pyclever.Attack("transfer", surrogate=zoo.load_model("cifar10_resnet20"))
+    shaped = ("ssim", "high-frequency", "spatial-activity")
+    queried = ("nes", "coarse-to-fine-nes", "square", "parsimonious", "hopskipjump")
+    in_linf = ("noise", "pgd", "smooth-pgd", *shaped, *queried, universal, transfer)
+    cases = [("L∞ 8/255", one, {"eps": "8/255"}) for one in in_linf]
+    cases += [("L2 0.5", one, {"norm": 2, "eps": 0.5}) for one in ("noise", "ddn", "hopskipjump")]
+    cases += [("L0 5", one, {"norm": 0, "eps": 5}) for one in ("noise", "sigma-zero", "smooth-pgd")]
     cases += [("flow 0.1", one, {"norm": "flow", "eps": 0.1}) for one in ("noise", "stadv")]
     for threat, attack, options in cases:
         result = pyclever.evaluate(model, x, y, attack=attack, steps=40, queries=1000, **options)
@@ -80,6 +85,34 @@ def attacks():
             [threat, getattr(attack, "name", attack), shown(result, "attack_success_rate"), f"{similarity:.4f}"]
         )
     publish("attacks.md", "noise", ["threat", "attack", "ASR", "SSIM of the examples"], table)
+
+
+def libraries():
+    """Sigma-zero's counterpart is in adversarial-library, which the project's extras do not install."""
+    import foolbox
+    from adv_lib.attacks import sigma_zero
+
+    model, (x, y) = real.zoo().load_model("mnist_convsmall_standard"), real.zoo().load_data("mnist", 50)
+    theirs, table = foolbox.PyTorchModel(model.requires_grad_(False), (0, 1), "cpu"), []
+    torch.manual_seed(0)
+
+    def hopskipjump(constraint):  # These rounds take about 5,000 queries, and its starts are given.
+        attack = foolbox.attacks.HopSkipJumpAttack(steps=16, constraint=constraint)
+        others = x[(model(x).argmax(1) != y[:, None]).byte().argmax(1)]
+        return attack.run(theirs, x, foolbox.Misclassification(y), starting_points=others)
+
+    for attack, norm, curve, steps, library, found in (
+        ("ddn", 2, [1, 1.5, 2], 100, "foolbox", foolbox.attacks.DDNAttack(steps=100).run(theirs, x, y)),
+        ("sigma-zero", 0, [5, 10, 15], 300, "adversarial-library", sigma_zero(model, x, y, num_steps=300)),
+        ("hopskipjump", 2, [1.5, 2, 2.5], 1, "foolbox", hopskipjump("l2")),
+        ("hopskipjump", math.inf, [0.15, 0.2, 0.25], 1, "foolbox", hopskipjump("linf")),
+    ):
+        distances = (found - x).flatten(1).norm(norm, dim=1).masked_fill(model(found).argmax(1) == y, math.inf)
+        ours = [pyclever.evaluate(model, x, y, attack=attack, norm=norm, eps=eps, steps=steps) for eps in curve]
+        shares = [[1 - one.robust_accuracy for one in ours], [(distances <= eps).double().mean() for eps in curve]]
+        listed = (", ".join(f"{one:.0%}" for one in row) for row in shares)
+        table.append([attack, f"{norm_name(norm)} {', '.join(map(str, curve))}", *listed, library])
+    publish("attacks.md", "libraries", ["attack", "threats", "ours", "theirs", "library"], table)
 
 
 def defences():
@@ -140,5 +173,5 @@ def clips():
 
 
 if __name__ == "__main__":
-    for study in sys.argv[1:] or ("mnist", "attacks", "defences", "moving", "clips"):
-        {one.__name__: one for one in (mnist, attacks, defences, moving, clips)}[study]()
+    for study in sys.argv[1:] or ("mnist", "attacks", "libraries", "defences", "moving", "clips"):
+        {one.__name__: one for one in (mnist, attacks, libraries, defences, moving, clips)}[study]()

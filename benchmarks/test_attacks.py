@@ -1,27 +1,21 @@
 """attack="auto" against ART's AutoAttack on the first 100 test images of the real networks, and the shield's cost."""
 
 import contextlib
-import math
 import time
 
 import pytest
 import torch
 
 from pyclever import ClipAligner, MultiShield, evaluate
+from strength import CASES
 from subjects import network, real
 
 PATIENCE = 2  # ART is stopped after this many times our time: its whole run can take most of an hour.
-CASES = [  # With the count that the authors' standard AutoAttack leaves correct.
-    ("cifar10_resnet4b_pgd", math.inf, "8/255", 25),
-    ("mnist_convsmall_pgd", math.inf, "0.2", 30),
-    ("mnist_cnn7_distilled", math.inf, "0.2", 4),
-    ("mnist_convsmall_standard", 2, "1.5", 56),
-]
 
 
 @pytest.mark.skipif(real.DATA is None, reason="set PYCLEVER_TEST_DATA to the folder of real models and data")
-@pytest.mark.parametrize(("name", "norm", "eps", "published"), CASES)
-def test_auto(timed, name, norm, eps, published):
+@pytest.mark.parametrize(("name", "norm", "eps"), [case[:3] for case in CASES])
+def test_auto(timed, name, norm, eps):
     from art.attacks.evasion import AutoAttack
     from art.estimators.classification import PyTorchClassifier
 
@@ -38,17 +32,14 @@ def test_auto(timed, name, norm, eps, published):
     classifier = PyTorchClassifier(
         model, torch.nn.CrossEntropyLoss(), x.shape[1:], 10, clip_values=(0, 1), device_type="cpu"
     )
-    attack = AutoAttack(classifier, norm=norm, eps=result.eps, eps_step=result.eps / 4, batch_size=100)
+    attack = AutoAttack(
+        classifier, norm=result.settings["norm"], eps=result.eps, eps_step=result.eps / 4, batch_size=100
+    )
     began = time.perf_counter()
     with contextlib.suppress(TimeoutError):
         attack.generate(x.numpy(), y.numpy())
     seconds = time.perf_counter() - began
-    timed.notes.update(
-        threat=f"{'L2' if norm == 2 else 'L∞'} {eps}",
-        counts=[round(100 * result.clean_accuracy), result.status.count("robust"), published],
-        art=seconds,
-        stopped=seconds > allowed,
-    )
+    timed.notes.update(art=seconds, stopped=seconds > allowed)
 
 
 @pytest.mark.parametrize("who", ["models", "own"])

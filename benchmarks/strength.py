@@ -1,0 +1,116 @@
+"""How much "auto" and the audit find, and what "auto" costs. It writes its tables into docs/attacks.md.
+
+    python benchmarks/strength.py [verified] [audited] [cases] [trades]
+
+It needs PYCLEVER_TEST_DATA. For "cases", PYCLEVER_RELEASED names the Python of an installation of the last release.
+Times are one thread's CPU seconds.
+"""
+
+import csv
+import os
+import subprocess
+import sys
+import time
+from collections import Counter, defaultdict
+from functools import partialmethod
+from unittest.mock import patch
+
+import torch
+
+import pyclever
+from pyclever.evaluation.figures import shown
+from pyclever.evaluation.tracker import Tracker
+from subjects import real
+from tables import publish
+
+CASES = [  # With the count that the authors' standard AutoAttack leaves correct.
+    ("cifar10_resnet4b_pgd", "inf", "8/255", 25),
+    ("mnist_convsmall_pgd", "inf", "0.2", 30),
+    ("mnist_cnn7_distilled", "inf", "0.2", 4),
+    ("mnist_convsmall_standard", "2", "1.5", 56),
+]
+RELEASED = """
+import sys, time, torch, pyclever
+folder, name, norm, eps = sys.argv[1:]
+sys.path.append(folder)
+import zoo
+torch.set_num_threads(1), torch.set_flush_denormal(True)
+model, (x, y) = zoo.load_model(name), zoo.load_data(name.split("_")[0], 100)
+pyclever.evaluate(model, x[:1], y[:1], eps=0)
+began = time.process_time()
+print(pyclever.evaluate(model, x, y, norm=norm, eps=eps).status.count("robust"), time.process_time() - began)
+"""
+
+
+def published():
+    """For each network: itself, its images and labels, and the verified lower and upper limits of their distances."""
+    with (real.DATA / "verified_distances.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    for name in dict.fromkeys(row["network"] for row in rows):
+        own = [(int(row["index"]), float(row["lower"]), float(row["upper"])) for row in rows if row["network"] == name]
+        index, lower, upper = torch.tensor(own, dtype=torch.float64).T
+        x, y = real.zoo().load_data("mnist", int(index.max()) + 1)
+        yield name, real.zoo().load_model(name), x[index.long()], y[index.long()], lower, upper
+
+
+def verified():
+    table = []
+    for name, model, x, y, _, upper in published():
+        results = [pyclever.evaluate(model, x[upper == eps], y[upper == eps], eps=eps.item()) for eps in upper.unique()]
+        first = Counter(attack for result in results for attack in result.attack if attack)
+        missed = sum(result.status.count("robust") for result in results)
+        table.append([name, len(x), missed, ", ".join(f"{count} `{attack}`" for attack, count in first.most_common())])
+    publish("attacks.md", "verified", ["network", "counterexamples", "called robust", "broken first by"], table)
+
+
+def audited():
+    table = []
+    for name, model, x, _, lower, upper in published():
+        found = pyclever.audit(model, x, norm="inf", batches=20, samples=1, radius=0.3).attack_distance
+        ratios = found / upper
+        table.append([name, f"{ratios.median():.3f}", f"{ratios.max():.3f}", int((found < lower).sum())])
+    header = ["network", "distance over the counterexample's, median", "worst", "below the verified limit"]
+    publish("audit.md", "verified", header, table)
+
+
+def cases():
+    table, adds = [], defaultdict(Counter)
+
+    def counted(tracker, attempt, name, *arguments):
+        before, began = tracker.standing.sum(), time.process_time()
+        attempt(tracker, name, *arguments)
+        adds[name].update(seconds=time.process_time() - began, broken=int(before - tracker.standing.sum()))
+
+    for name, norm, eps, theirs in [*CASES, ("mnist_convsmall_diffai", "inf", "0.15", "")]:
+        model, (x, y) = real.zoo().load_model(name), real.zoo().load_data(name.split("_")[0], 100)
+        pyclever.evaluate(model, x[:1], y[:1], eps=0)
+        with patch.object(Tracker, "attempt", partialmethod(counted, Tracker.attempt)):
+            began = time.process_time()
+            result = pyclever.evaluate(model, x, y, norm=norm, eps=eps)
+            seconds = time.process_time() - began
+        command = [os.environ["PYCLEVER_RELEASED"], "-I", "-c", RELEASED, real.DATA.resolve().parent, name, norm, eps]
+        left, before = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
+        counts = [round(100 * result.clean_accuracy), result.status.count("robust"), left, theirs]
+        threat = f"L{norm.replace('inf', '∞')} {eps}"
+        table.append([name, threat, *counts, f"{seconds:.1f} s", f"{seconds / float(before):.2f}"])
+        header = ["network", "threat", "clean", "robust", "by version 1", "by AutoAttack", "time", "of version 1's"]
+        publish("attacks.md", "auto", header, table)
+    total = sum(one["seconds"] for one in adds.values())
+    table = [[f"`{name}`", one["broken"], f"{one['seconds'] / total:.0%}"] for name, one in adds.items()]
+    publish("attacks.md", "adds", ["attack", "inputs that it adds", "share of the time"], table)
+
+
+def trades():
+    result = pyclever.evaluate(
+        real.zoo().load_model("mnist_smallcnn_trades"), *real.zoo().load_data("mnist", 200), eps=0.3
+    )
+    first = ", ".join(f"{count} `{attack}`" for attack, count in Counter(filter(None, result.attack)).most_common())
+    row = ["mnist_smallcnn_trades", "L∞ 0.3", shown(result, "robust_accuracy"), "92.81%", first]
+    publish("attacks.md", "trades", ["network", "threat", "200 images", "AutoAttack's, of 10,000", "broken by"], [row])
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    for study in sys.argv[1:] or ("verified", "audited", "cases", "trades"):
+        {one.__name__: one for one in (verified, audited, cases, trades)}[study]()
