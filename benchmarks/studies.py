@@ -1,8 +1,8 @@
 """Runs suites on real models, and writes their tables into docs/suites.md, docs/defences.md and docs/video.md.
 
-    python benchmarks/studies.py [mnist] [attacks] [libraries] [defences] [moving] [clips]
+    python benchmarks/studies.py [mnist] [attacks] [libraries] [defences] [moving] [temporal] [clips]
 
-The suites resume from build/studies. All but "moving" need PYCLEVER_TEST_DATA.
+The suites resume from build/studies. All but "moving" and "temporal" need PYCLEVER_TEST_DATA.
 """
 
 import math
@@ -64,6 +64,23 @@ def mnist():
 
 def moving():
     ranking("video.md", "moving", pyclever.bench(SUITES / "video.toml", OUT / "video", progress=True))
+
+
+def temporal():
+    """What the video suite leaves out, on its 3D network."""
+    sys.path.append(str(SUITES))
+    import moving
+
+    model, (x, y), table = moving.network("3d"), (one[:40] for one in moving.clips()), []
+    asked = [pyclever.Attack("hopskipjump", rank=rank) for rank in (0, 1)]
+    cases = [("none", model, one, True) for one in ("noise", "nes", "coarse-to-fine-nes", "parsimonious", *asked)]
+    for name in ("temporal-bilateral", "domain-transform"):
+        cases += [(name, pyclever.Defended(model, name), "apgd-ce", adaptive) for adaptive in (False, True)]
+    for defence, subject, attack, adaptive in cases:
+        result = pyclever.evaluate(subject, x, y, eps="8/255", attack=attack, adaptive=adaptive, steps=20, queries=1000)
+        name = getattr(attack, "__name__", attack) + ("" if adaptive else ", blind")
+        table.append([defence, name, f"{result.clean_accuracy:.1%}", shown(result, "attack_success_rate")])
+    publish("video.md", "temporal", ["defence", "attack", "clean", "ASR"], table)
 
 
 def attacks():
@@ -173,5 +190,5 @@ def clips():
 
 
 if __name__ == "__main__":
-    for study in sys.argv[1:] or ("mnist", "attacks", "libraries", "defences", "moving", "clips"):
-        {one.__name__: one for one in (mnist, attacks, libraries, defences, moving, clips)}[study]()
+    for study in sys.argv[1:] or ("mnist", "attacks", "libraries", "defences", "moving", "temporal", "clips"):
+        {one.__name__: one for one in (mnist, attacks, libraries, defences, moving, temporal, clips)}[study]()

@@ -1,8 +1,10 @@
 import math
 
+import pandas
 import pytest
 import torch
 
+import real
 from pyclever import audit, evaluate
 
 
@@ -24,6 +26,27 @@ def test_as_strong_as_autoattack(zoo, name, norm, eps, clean, robust):
     assert result.status.count("robust") == (model(result.adversarial).argmax(1) == y).sum() <= robust + 1
     assert (result.adversarial - x).flatten(1).norm(float(norm), dim=1).max() <= result.eps * 1.00001
     assert 0 <= result.adversarial.min() <= result.adversarial.max() <= 1
+
+
+@pytest.mark.parametrize("name", ["mnist_convsmall_diffai", "mnist_mlp_standard"])
+def test_published_counterexamples_behind_flat_regions_are_matched(zoo, name):
+    table = pandas.read_csv(real.DATA / "verified_distances.csv").query("network == @name").head(8)
+    model, (x, y) = zoo.load_model(name), zoo.load_data("mnist", 10)
+    for index, upper in zip(table["index"], table.upper, strict=True):
+        assert evaluate(model, x[[index]], y[[index]], eps=upper).status == ("broken",)
+    found = audit(model, x[table["index"].tolist()], norm="inf", batches=20, samples=1, queries=1).attack_distance
+    assert (found.numpy() >= table.lower).all()
+    assert (found.numpy() / table.upper).median() <= 1
+
+
+def test_ddn_breaks_what_foolboxs_does(zoo):
+    foolbox = pytest.importorskip("foolbox")
+    model, (x, y) = zoo.load_model("mnist_convsmall_standard"), zoo.load_data("mnist", 20)
+    found = foolbox.attacks.DDNAttack(steps=100).run(foolbox.PyTorchModel(model, (0, 1), "cpu"), x, y)
+    distance = torch.where(model(found).argmax(1) != y, (found - x).flatten(1).norm(dim=1), math.inf)
+    near = distance < 1.55
+    assert near.sum() > 5
+    assert evaluate(model, x, y, norm=2, eps=1.6, attack="ddn").distance.isfinite()[near].all()
 
 
 @pytest.mark.parametrize(("norm", "theirs"), [(1, "L1FMNAttack"), (2, "DDNAttack"), (math.inf, "LInfFMNAttack")])
