@@ -22,7 +22,7 @@ _BEST_RIVALS = 2
 # from noise: (the rival's rank, the noise as a share of the bounds' width).
 _NOISY_STARTS = ((0, 0.3), (1, 0.3), (0, 1.0))
 # The boundary has many dents of nearly the same depth, so a near miss earns random walks among them.
-_NEAR_MISSES = (1.02, 1.005, 1.002, 1.002, 1.002)  # In radii: how near an example must be for each further hop.
+_NEAR_MISSES = (1.02, 1.005, 1.002, 1.002, 1.002)  # In radii: how near an example must be for each hop. Linf gets one.
 _WALKS, _HOP = 16, 0.3  # A hop's noise is a share of the bounds' width.
 
 
@@ -99,7 +99,7 @@ def _after_hops(criterion: Criterion, balls: Balls, generators: InputGenerators,
         criterion, loss="margin", target_classes=criterion.victim.logits(points, criterion.inputs).argmax(1)
     )
     walks = torch.stack([points, balls.centers]).repeat(_WALKS // 2, 1, 1)
-    for number, limit in enumerate(_NEAR_MISSES):
+    for number, limit in enumerate(_NEAR_MISSES[: 1 if balls.norm == math.inf else None]):
         excess = balls.distance(points) / balls.radii
         if len(rows := ((excess > 1) & (excess <= limit)).nonzero().flatten()):
             found = _hop(aimed[rows], balls[rows], generators.forked(rows, -1 - number), walks[:, rows], steps)
