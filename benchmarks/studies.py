@@ -99,7 +99,12 @@ def attacks():
         result = pyclever.evaluate(model, x, y, attack=attack, steps=40, queries=1000, **options)
         similarity = ssim(x, result.adversarial)[result.distance.isfinite()].mean()
         table.append(
-            [threat, getattr(attack, "name", attack), shown(result, "attack_success_rate"), f"{similarity:.4f}"]
+            [
+                threat,
+                getattr(attack, "name", attack),
+                shown(result, "attack_success_rate"),
+                f"{similarity:.4f}".replace("nan", ""),
+            ]
         )
     publish("attacks.md", "noise", ["threat", "attack", "ASR", "SSIM of the examples"], table)
 

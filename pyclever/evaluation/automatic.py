@@ -17,6 +17,7 @@ from pyclever.threat.balls import Balls
 _FOR_ALL = ("apgd-ce", "sigma-zero", "smooth-pgd", "stadv")
 _FOR_THE_DOUBTFUL = ("fmn", "apgd-t", "square")
 SHORT_SQUARE, _SHORT_FMN = 10, 4  # The screening's runs take one in so many of the queries, and of the steps.
+SCREENED_RIVALS = 3  # Of targeted APGD. Smooth PGD has tried nine by then.
 _NEAR = 0.05  # An input is near if no more than this share of its margin is left, or an example lies this far outside.
 # Square rivals the gradients if its short run takes this share of what they took of the margin. Less will do when near.
 _RIVALLED, _RIVALLED_WHEN_NEAR = 0.95, 0.8

@@ -20,7 +20,7 @@ from pyclever.attacks.registry import ATTACKS
 from pyclever.attacks.side_by_side import side_by_side
 from pyclever.attacks.versions import is_first_version
 from pyclever.errors import name_of
-from pyclever.evaluation.automatic import SHORT_SQUARE, Screened, Screening, automatic
+from pyclever.evaluation.automatic import SCREENED_RIVALS, SHORT_SQUARE, Screened, Screening, automatic
 from pyclever.evaluation.tracker import Attempt, Tracker
 from pyclever.threat.balls import Balls
 
@@ -99,6 +99,8 @@ def attempts(
 
     def planned(attack: Attack, budget: Budget) -> Iterator[Callable[[], None]]:
         tries = ATTACKS[attack.name].tries(criterion.logits.shape[1], budget, targeted=criterion.targeted)
+        if screening and isinstance(attack, Screened):
+            tries = [one for one in tries if one.get("rank", 0) < SCREENED_RIVALS]
         for numbers in _groups(len(tries), tracker.balls.centers.shape[1]):
             yield partial(attempt, attack, partial(built_in, attack, budget, numbers, tries))
 
