@@ -35,17 +35,17 @@ class Batch:
     ) -> "Batch":
         features, x = feature_names(x), as_batch(x)
         if isinstance(bounds, tuple | list):
-            bounds = [_by_feature("bounds", side, features) for side in bounds]
+            bounds = [by_feature("bounds", side, features) for side in bounds]
         box = Bounds.parse(bounds, x.shape[1:], len(x))
         box.require_inside(x)
-        box = box.with_mask(_parse_mask(mask, x.shape, features), x.ndim)
+        box = box.with_mask(parse_mask(mask, x.shape, features), x.ndim)
         if box.free is not None and len(stuck := (~box.free.flatten(1).any(1)).nonzero().flatten()):
             where = f"of {name_inputs(stuck.tolist())}" if len(box.free) > 1 else "of any input"
             raise ValueError(f"the mask and the bounds let no element {where} change")
         extras = replace(Extras.parse(model_args, model_kwargs, len(x)), free=box.free)
         if scale is None:
             return cls(x, box, extras, (x, box), features)
-        units = _parse_scale(_by_feature("scale", scale, features), x.shape[1:])
+        units = parse_scale(by_feature("scale", scale, features), x.shape[1:])
         wide = x.to(torch.promote_types(x.dtype, torch.float32))
         scaled = replace(box, lower=box.lower / units, upper=box.upper / units)
         return cls(wide / units.to(wide), scaled, replace(extras, scale=units), (x, box), features)
@@ -97,7 +97,7 @@ class Batch:
         return {"bounds": box.describe(), **{name: value for name, value in optional.items() if value is not None}}
 
 
-def _by_feature(name: str, value: Any, features: tuple[str, ...] | None) -> Any:
+def by_feature(name: str, value: Any, features: tuple[str, ...] | None) -> Any:
     """A dict or a pandas Series goes by the names of the columns, in whatever order it has them."""
     if not hasattr(value, "keys") or feature_names(value) is not None:
         return _in_order(name, value, features)
@@ -129,7 +129,7 @@ def _require_known(name: str, named: list[str], features: tuple[str, ...]) -> No
         raise ValueError(f"{name} names {unknown[0]!r}, which is not among the columns of x: {list(features)!r:.200}")
 
 
-def _parse_mask(mask: Any, shape: torch.Size, features: tuple[str, ...] | None) -> Tensor | None:
+def parse_mask(mask: Any, shape: torch.Size, features: tuple[str, ...] | None) -> Tensor | None:
     if mask is None:
         return None
     if isinstance(mask, list | tuple | set) and mask and all(isinstance(one, str) for one in mask):
@@ -137,7 +137,7 @@ def _parse_mask(mask: Any, shape: torch.Size, features: tuple[str, ...] | None) 
             raise TypeError("mask names features, so x must be a DataFrame")
         _require_known("mask", list(mask), features)
         mask = [feature in mask for feature in features]
-    found = _as_tensor("mask", _by_feature("mask", mask, features))
+    found = _as_tensor("mask", by_feature("mask", mask, features))
     if not ((found == 0) | (found == 1)).all():
         raise ValueError("mask must hold booleans, with True for an element that may change. For weights, use scale=.")
     if not broadcasts(found.shape, shape):
@@ -146,7 +146,7 @@ def _parse_mask(mask: Any, shape: torch.Size, features: tuple[str, ...] | None) 
     return found.bool()
 
 
-def _parse_scale(scale: Any, shape: torch.Size) -> Tensor:
+def parse_scale(scale: Any, shape: torch.Size) -> Tensor:
     """Rounded to float32, so that the model and the library use the same numbers."""
     units = _as_tensor("scale", scale).float()
     units = units[0] if units.ndim == len(shape) + 1 and len(units) == 1 else units

@@ -30,7 +30,7 @@ def report(
         force: Compare runs that do not compare. The report then names their differences at its top.
 
     Raises:
-        ValueError: If the runs differ in norm, input scale, radius, eps, target or inputs. The message says how.
+        ValueError: If the runs differ in their threat model, radius, target or inputs. The message says how.
     """
     paths = [Path(one) for one in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
     given: Sequence[str | None] = [None] * len(paths) if names is None else [names] if isinstance(names, str) else names

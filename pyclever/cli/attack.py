@@ -7,10 +7,10 @@ from pyclever.attacks.registry import ATTACKS
 from pyclever.cli import common
 from pyclever.defences.registry import DEFENCES
 
-FLAGS = ("norm", "eps", "steps", "queries", "restarts", "eot", "eight_bit")
+FLAGS = ("norm", "eps", "attack", "steps", "queries", "restarts", "eot", "eight_bit")
 
 
-def add_threat(parser: argparse.ArgumentParser) -> Any:
+def add_threat(parser: argparse.ArgumentParser, attack_role: str = "") -> Any:
     """The flags of any command that attacks. Returns the function that adds more to their group."""
     common.add_arguments(parser)
     common.add_keeping(parser)
@@ -21,6 +21,9 @@ def add_threat(parser: argparse.ArgumentParser) -> Any:
     add("--queries", type=int, help="of each attack that needs no gradients (default: 5000)")
     add("--restarts", type=int, help="tries of each attack that has a random start (default: 1)")
     add("--eot", type=int, help="for a random model, the draws behind each gradient (default: 20)")
+    names = f"auto, {', '.join(ATTACKS)} or file.py:function"
+    rules = "several give the worst case; to set their options, which some require, use a suite"
+    add("--attack", nargs="+", default=["auto"], help=f"{attack_role}{names}; {rules} (default: auto)")
     add("--eight-bit", action="store_true", help="round the examples to 256 levels before they are judged")
     return add
 
@@ -28,10 +31,8 @@ def add_threat(parser: argparse.ArgumentParser) -> Any:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = add_threat(parser)
     common.add_certifying(parser, "add certified accuracy, and attack only what is not proved")
-    names = f"auto, {', '.join(ATTACKS)} or file.py:function"
-    rules = "several give the worst case; to set their options, which some require, use a suite"
-    add("--attack", nargs="+", default=["auto"], help=f"{names}; {rules} (default: auto)")
     add("--target", type=common.index_or_name, help="a class index, top2, least_likely or random (default: untargeted)")
+    add("--top-k", type=int, metavar="K", help="an input is correct while its label is among the K first (default: 1)")
     add("--transform", metavar="SPEC", help="file.py:function, a step without gradients before the model")
     names = f"{', '.join(DEFENCES)} or file.py:function"
     add("--defence", nargs="+", metavar=("NAME", "OPTION=X"), help=f"{names}; such as: jpeg quality=50")
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
     def setup(*_: object) -> tuple[DefenceSpec | None, dict[str, Any]]:
         return None if name is None else DefenceSpec(load_function(name) if ":" in name else name, options), {}
 
-    execute(arguments, "attack", (*FLAGS, "attack", "transform", "target", "adaptive", "certify"), setup)
+    execute(arguments, "attack", (*FLAGS, "transform", "target", "top_k", "adaptive", "certify"), setup)
 
 
 def _option(word: str) -> tuple[str, Any]:

@@ -45,11 +45,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=".npz, .npy, .csv, a folder of images or videos, torchvision:NAME:ROOT or file.py:function",
     )
     add("--output", type=index_or_name, metavar="KEY", help="which of the model's results holds the classes, such as 1")
-    add("--output-kind", metavar="KIND", help="logits, probabilities or labels (default: auto)")
+    add("--output-kind", metavar="KIND", help="logits, probabilities, labels or multi_label (default: auto)")
     add("--labels", type=Path, metavar="FILE", help="an .npy file of labels, for data in another")
     add("--class-names", type=Path, metavar="FILE", help="the model's classes in order, a name a line")
     add("--as-stored", action="store_true", help="neither rescale nor transpose arrays")
-    add("--bounds", nargs="+", default=["0", "1"], metavar="BOUND", help="LOWER UPPER, or none (default: 0 1)")
+    add("--bounds", nargs="+", metavar="BOUND", help="LOWER UPPER, or none (default: 0 1, and none for texts)")
+    add("--mask", nargs="+", metavar="NAME", help="what may change: a CSV's features by name, or an .npy file")
+    add("--scale", nargs="+", metavar="NAME=UNIT", help="the unit of each of a CSV's features, or an .npy file")
     add("--root", type=Path, metavar="FOLDER", help="where a CSV's files are (default: beside it)")
     add = parser.add_argument_group("videos (default: as the model wants them)").add_argument
     add("--frames", type=int, help="in a clip")

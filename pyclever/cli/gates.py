@@ -9,7 +9,7 @@ from pyclever.runs.folder import Folder
 from pyclever.runs.kinds.base import Task
 from pyclever.runs.kinds.registry import KINDS
 from pyclever.runs.result import Run
-from pyclever.runs.summary import FEWEST_FOR_CHANCE, is_near_chance
+from pyclever.runs.summary import FEWEST_FOR_CHANCE, is_near_chance, possible_answers
 
 _MOST_CAPPED = 0.5
 
@@ -53,7 +53,7 @@ def _require_better_than_chance(run: Run, name: str) -> None:
     """A model that ignores its input is far from every boundary."""
     manifest = Folder(run.folder).manifest()
     assert manifest is not None
-    classes = next(iter(manifest["models"].values()))["classes"]
+    classes = possible_answers(manifest)
     marks = [row["correct"] for row in run.rows() if row.get("correct") is not None]
     correct, labelled = sum(marks), len(marks)
     by_luck = labelled >= FEWEST_FOR_CHANCE and interval(correct, labelled)[0] <= 1 / classes

@@ -15,6 +15,7 @@ from pyclever.cli.common import number
 from pyclever.cli.gates import check_gates, parse_gates
 from pyclever.errors import name_of
 from pyclever.loaders.code import load_function
+from pyclever.loaders.masks import mask_in, scale_in
 from pyclever.loaders.pairing import VIDEO_OPTIONS, DataSpec, ModelAndData, ModelSpec, load_pair
 from pyclever.runs.api import checked_plan
 from pyclever.runs.files import to_json
@@ -28,6 +29,7 @@ from pyclever.threat.flows import parse_threat
 
 # From the loaded model and data to a defence, or None, and further arguments for the kind's constructor.
 Setup = Callable[[ModelAndData, DataSpec, torch.device], tuple[DefenceSpec | None, dict[str, Any]]]
+_THREAT = {"mask": mask_in, "scale": scale_in}
 
 
 def execute(arguments: argparse.Namespace, name: str, flags: Sequence[str], setup: Setup | None = None) -> None:
@@ -40,7 +42,8 @@ def execute(arguments: argparse.Namespace, name: str, flags: Sequence[str], setu
 
 
 def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Task], setup: Setup | None) -> bool:
-    bounds, device = _bounds(arguments.bounds), device_of(arguments.device)
+    bounds, device = _bounds(arguments.bounds or ["0", "1"]), device_of(arguments.device)
+    threat = {name: parse(words) for name, parse in _THREAT.items() if (words := getattr(arguments, name))}
     keep, subset = getattr(arguments, "keep_adversarial", False), (arguments.limit, arguments.sample, arguments.shard)
     plan = checked_plan(kind, *subset, arguments.overwrite, keep, not arguments.quiet, device=device)
     Folder(arguments.out)  # Refuses a file before a model is loaded.
@@ -58,7 +61,7 @@ def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Tas
         for name in (*flags, "output", "output_kind", "seed", "chunk", "precision")
         if (value := getattr(arguments, name)) is not None
     }
-    options["bounds"] = bounds
+    options |= {"bounds": None if pair.inputs.embedded and not arguments.bounds else bounds, **threat}
     if "transform" in options:
         options["transform"] = load_function(options["transform"])
     if "attack" in options:
@@ -68,7 +71,8 @@ def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Tas
         ]
     defence, extras = setup(pair, data, device) if setup else (None, {})
     task = build_task(kind.NAME, pair.model, pair.inputs, options, defence, **extras)
-    sources = {**pair.sources, **({"aligner": arguments.aligner} if "aligner" in arguments else {})}
+    aligner = {key: value for key in ("aligner", "aligner_vision") if (value := getattr(arguments, key, None))}
+    sources = {**pair.sources, **aligner}
     return run_into(arguments.out, task, pair.inputs, replace(plan, sources=sources))
 
 

@@ -9,7 +9,7 @@ _ALIGNER = "ViT-B-32/laion2b_s34b_b79k"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = attack.add_threat(parser)
+    add = attack.add_threat(parser, "the non-adaptive attack: ")
     add("--non-adaptive", dest="adaptive", action="store_false", help="skip the adaptive attack, which is the slow one")
     group = parser.add_argument_group("the shield")
     add = group.add_argument
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"an open_clip or Hugging Face model, its folder, or file.py:function (default: {_ALIGNER})",
     )
+    add("--aligner-vision", metavar="NAME", help="a Hugging Face vision tower that was fine-tuned apart from it")
     add(
         "--template",
         action="append",
@@ -51,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     def setup(pair: ModelAndData, data: DataSpec, device: torch.device) -> tuple[DefenceSpec, dict[str, Any]]:
         fitting = DataSpec(arguments.baselines, as_stored=data.as_stored, size=data.size)
         training = fitting.read(pair.loaded) if arguments.baselines else None
-        aligner = load_aligner(arguments.aligner, pair, data, device, arguments.template)
+        aligner = load_aligner(arguments.aligner, pair, data, device, arguments.template, arguments.aligner_vision)
         shield = DefenceSpec(MultiShield, {"aligner": aligner, "threshold": arguments.threshold})
         return shield, {"training": training, "rejection_rate": arguments.rejection_rate}
 

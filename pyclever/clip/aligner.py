@@ -42,6 +42,7 @@ class ClipAligner(nn.Module):
         *,
         templates: str | Sequence[str] = "a photo of a {}.",
         descriptions: Mapping[str, str | Sequence[str]] | Sequence[str | Sequence[str] | None] | None = None,
+        vision: str | os.PathLike[str] | None = None,
     ) -> "ClipAligner":
         """Load an image-text model on the CPU, and embed the classes' prompts.
 
@@ -53,13 +54,15 @@ class ClipAligner(nn.Module):
                 names without meaning get a CleverWarning.
             templates: One or several texts, with {} for the name.
             descriptions: Texts that stand for a class in place of the templates: by name, or one entry for each class.
+            vision: A Hugging Face vision tower that was fine-tuned apart from `name`, by name or as a folder. Its
+                weights replace those of that model's own tower.
 
         Raises:
             ImportError: If the library is missing. The message names the extra to install.
             OSError: If the checkpoint cannot be found or read.
         """
         names, prompts = class_prompts(class_names, templates, descriptions)
-        return cls(load_towers(os.fspath(name)), names, prompts)
+        return cls(load_towers(os.fspath(name), None if vision is None else os.fspath(vision)), names, prompts)
 
     def forward(self, x: Tensor) -> Tensor:
         return normalize(self.towers(x), dim=1) @ self.texts.T

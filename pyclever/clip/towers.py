@@ -14,6 +14,10 @@ _FORMS = (
     'Name an open_clip model as "ViT-B-32/laion2b_s34b_b79k" or "hf-hub:ORG/NAME", a Hugging Face one as "ORG/NAME", '
     "or give a folder that holds one."
 )
+_VISION_OPTIONS = (
+    *("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"),
+    *("image_size", "patch_size", "hidden_act"),
+)
 
 
 class Towers(nn.Module):
@@ -64,6 +68,11 @@ class HuggingFace(Towers):
         super().__init__()
         library = optional_module("transformers", extra="hf", purpose="a Hugging Face model")
         config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if config.model_type in ("clip_vision_model", "siglip_vision_model"):
+            raise ValueError(
+                f"{name} is a vision tower alone: name the model that it was fine-tuned from, and pass this one as "
+                "vision= or --aligner-vision"
+            )
         if config.model_type not in ("clip", "siglip"):
             raise ValueError(f"{name} is a {config.model_type} model, and not a CLIP or SigLIP one")
         self.model, loading = library.AutoModel.from_pretrained(name, dtype="float32", output_loading_info=True)
@@ -75,6 +84,25 @@ class HuggingFace(Towers):
         mode = {2: "bilinear", 3: "bicubic"}.get(int(images["resample"]), f"resample={images['resample']}")
         mean, std = (images["image_mean"], images["image_std"]) if images["do_normalize"] else ([0.0] * 3, [1.0] * 3)
         self.prepare = Preprocessing((side, side), "shortest" if edge else "squash", mode, mean, std, edge)
+
+    def take_vision_tower(self, name: str) -> None:
+        """From a checkpoint that was fine-tuned apart. The projection and the text tower stay."""
+        library, own = optional_module("transformers", extra="hf", purpose="a vision tower"), self.model.config
+        config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if config.model_type != own.vision_config.model_type:
+            raise ValueError(
+                f"{name} is a {config.model_type} model, and not a {own.vision_config.model_type}. For a whole "
+                "image-text model, give its name alone."
+            )
+        for key in _VISION_OPTIONS:
+            if (theirs := getattr(config, key)) != (ours := getattr(own.vision_config, key)):
+                raise ValueError(f"the vision tower {name} does not fit: its {key} is {theirs}, and not {ours}")
+        tower, loading = library.AutoModel.from_pretrained(name, dtype="float32", output_loading_info=True)
+        if missing := sorted(loading["missing_keys"]):
+            raise ValueError(f"the checkpoint {name} lacks {len(missing)} weights, such as {missing[0]}")
+        if projections := [key for key in loading["unexpected_keys"] if "projection" in key]:
+            raise ValueError(f"{name} has its own {projections[0]}, which would be lost: save the whole model")
+        self.model.vision_model.load_state_dict(getattr(tower, "vision_model", tower).state_dict())
 
     def forward(self, x: Tensor) -> Tensor:
         return _pooled(self.model.get_image_features(pixel_values=self.prepare(x)))
@@ -90,10 +118,16 @@ class HuggingFace(Towers):
         return _pooled(self.model.get_text_features(input_ids=tokens["input_ids"]))
 
 
-def load_towers(name: str) -> Towers:
+def load_towers(name: str, vision: str | None = None) -> Towers:
     kind, source = _identified(name)
+    if vision is not None and kind is not HuggingFace:
+        raise ValueError(f"a vision tower of its own goes with a Hugging Face model, and {name} is open_clip's")
     try:
-        return kind(source).eval().requires_grad_(False)
+        towers = kind(source)
+        if vision is not None and isinstance(towers, HuggingFace):
+            name = vision  # For the messages below.
+            towers.take_vision_tower(vision.removeprefix("hf:"))
+        return towers.eval().requires_grad_(False)
     except ImportError as error:
         if 'pip install ".[' in str(error):
             raise

@@ -25,6 +25,10 @@ class LoadedModel:
     size: Size | None = None  # That the user wants frames to have.
     output: Output = field(default_factory=Output)
 
+    @property
+    def multi_label(self) -> bool:
+        return self.output.kind == "multi_label"
+
     @staticmethod
     def of(model: Callable[[Tensor], Any]) -> "LoadedModel":
         """A user's model, with what `as_module` has noted on it."""

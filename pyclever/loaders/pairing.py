@@ -91,10 +91,17 @@ def load_pair(model: ModelSpec, data: DataSpec, device: torch.device) -> ModelAn
 
 
 def load_aligner(
-    spec: str, pair: ModelAndData, data: DataSpec, device: torch.device, templates: Sequence[str] | None = None
+    spec: str,
+    pair: ModelAndData,
+    data: DataSpec,
+    device: torch.device,
+    templates: Sequence[str] | None = None,
+    vision: str | None = None,
 ) -> Callable[[Tensor], Any]:
     """An image-text model that knows the classifier's classes, or whatever the user's function returns."""
     if is_function(spec):
+        if vision is not None:
+            raise ValueError("a vision tower of its own goes with a Hugging Face aligner, and not with a function")
         aligner = load_model(spec).model
         return aligner.to(device) if isinstance(aligner, nn.Module) else aligner
     descriptions: Sequence[str | None] | None = None
@@ -109,5 +116,6 @@ def load_aligner(
         )
     prompts: dict[str, Any] = {"templates": templates} if templates else {}
     return frame_averaged(
-        ClipAligner.from_pretrained(spec, names, descriptions=descriptions, **prompts).to(device), pair.inputs
+        ClipAligner.from_pretrained(spec, names, descriptions=descriptions, vision=vision, **prompts).to(device),
+        pair.inputs,
     )

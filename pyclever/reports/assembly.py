@@ -1,7 +1,7 @@
 """From runs to the sections of a report, and from sections to its page and its text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from pyclever.reports.records import Record, shared_settings
 from pyclever.reports.rendering import as_html, as_text
 from pyclever.reports.scores import score_section, scores_compared
 from pyclever.runs.files import naming_a_full_disk, replacing
+from pyclever.runs.summary import notes_on
 
 # For each Task.SECTION.
 _SECTIONS = {
@@ -69,7 +70,9 @@ def run_sections(records: Sequence[Record], force: bool) -> list[Section]:
     if sum(bool(one.scored) for one in scores) > 1:
         sections.append(scores_compared(scores, doubts + unequal_budgets(scores)))
     sections += certificates_compared(records, doubts)
-    sections += [_SECTIONS[one.section](one, _alarms(one)) for one in records]
+    for one in records:
+        section = _SECTIONS[one.section](one, _alarms(one))
+        sections.append(replace(section, words=[*section.words, *notes_on(one.run.settings, one.rows)]))
     return sections + band_sections("From proved to unbroken", bands_of(records))
 
 

@@ -12,6 +12,8 @@ _MUST_AGREE = {
     "radius": "the radius",
     "target": "the target",
 }
+# A run that lacks one of these has this value.
+_THREAT = {"mask": ("the mask", None), "scale": ("the scale", None), "top_k": ("top_k", 1)}
 _SHOULD_AGREE = (
     "attack",
     "steps",
@@ -50,6 +52,11 @@ def _between(a: Record, b: Record) -> Iterator[tuple[str, str]]:
     for name, kind in _MUST_AGREE.items():
         if name in first and name in second and first[name] != second[name]:
             yield kind, f"{worded(name, first[name])} against {worded(name, second[name])}"
+    for name, (kind, usual) in _THREAT.items():
+        if first.get(name, usual) != second.get(name, usual):
+            yield kind, " against ".join(worded(name, one.get(name, usual)) for one in (first, second))
+    if (first.get("output_kind") == "multi_label") != (second.get("output_kind") == "multi_label"):
+        yield "what counts as a change", "only one is of a multi-label model"
     if first.get("target") == second.get("target") == "random" and first["seed"] != second["seed"]:
         yield "the target", f"drawn with seed {first['seed']} against seed {second['seed']}"
     if a.family == b.family and first.get("eps") and second.get("eps") and first["eps"][-1] != second["eps"][-1]:

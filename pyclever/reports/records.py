@@ -18,6 +18,10 @@ from pyclever.threat.norms import norm_name
 
 _ALWAYS = ("norm", "eps", "radius", "target", "bounds", "input_shape", "seed")
 _IF_SET = (
+    "mask",
+    "scale",
+    "model_args",
+    "model_kwargs",
     "defence",
     "method",
     "confidence",
@@ -32,7 +36,7 @@ _IF_SET = (
     "tolerance",
     "transform",
 )
-_IF_UNUSUAL = {"adaptive": True, "order": 1, "anchor": True, "screen": True, "precision": "auto"}
+_IF_UNUSUAL = {"adaptive": True, "order": 1, "anchor": True, "screen": True, "precision": "auto", "top_k": 1}
 _FAMILIES = {"score": "scores", "audit": "scores", "attack": "attacks", "shield": "attacks"}
 _NONE = {"target": "untargeted", "bounds": "none"}
 
@@ -86,6 +90,8 @@ class Record:
 
     def settings(self) -> Settings:
         given = self.run.settings
+        if any("shape" in row for row in self.rows):
+            given = {**given, "input_shape": ["various"]}
         names = [name for name in _ALWAYS if name in given and (name != "eps" or given[name])] + [
             name for name in _IF_SET if given.get(name)
         ]
@@ -104,7 +110,7 @@ def worded(name: str, value: Any) -> str:
         return _NONE.get(name, "none")
     if name == "norm":
         return norm_name(parse_threat(value))
-    if name == "bounds" and not any(isinstance(side, list) for side in value):
+    if name == "bounds" and not isinstance(value, str) and not any(isinstance(side, list) for side in value):
         return " to ".join(f"{number(side):g}" for side in value)
     if isinstance(value, list):
         text = (" × " if name == "input_shape" else ", ").join(

@@ -41,7 +41,8 @@ def run(
         command: "score", "audit", "certify", "attack" or "shield", which call clever(), audit(), certify() and
             evaluate().
         model: As for those. "shield" takes a MultiShield.
-        data: A Dataset whose items are inputs or (input, label), a pair of arrays (x, y), or a path as for --data.
+        data: A Dataset whose items are inputs or (input, label), a pair of arrays (x, y), a DataFrame alone or as
+            x, or a path as for --data. The inputs may differ in size.
         out: The folder.
         limit: Take the first so many inputs.
         sample: Take so many at random, by the seed.
@@ -49,7 +50,8 @@ def run(
         overwrite: Discard the run that the folder holds.
         keep_adversarial: Save the examples in the folder.
         progress: Show a progress bar with the time that is left.
-        **options: The keyword arguments of the command's function.
+        **options: The keyword arguments of the command's function. What has a row for each input, such as a mask or a
+            tensor in model_kwargs, has one for each input of `data`, whatever `limit`, `sample` and `shard` take.
 
     Returns:
         The Run. An input that cannot be read has a row with its error.

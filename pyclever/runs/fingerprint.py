@@ -12,11 +12,10 @@ from torch import Tensor, nn
 
 from pyclever.adapter.modules import watching_modules
 from pyclever.adapter.outputs import Output
-from pyclever.adapter.session import adapted
+from pyclever.batch import Batch
 from pyclever.keys import raw_bytes
 from pyclever.runs.description import Description
 from pyclever.runs.files import number, to_json
-from pyclever.threat.bounds import Bounds
 
 _LIBRARIES = (
     "pyclever-torch",
@@ -40,20 +39,25 @@ class OtherRunError(ValueError):
         self.difference = difference
 
 
-def model_fingerprint(
-    model: Callable[[Tensor], Any], single: Tensor, settings: Mapping[str, Any], output: Output
-) -> dict[str, Any]:
-    """A hash of the weights, and the first logits at one input, which also show a change of code."""
-    x = single[None]
-    box = Bounds.parse(settings["bounds"], x.shape[1:])
-    box.require_inside(x)
-    module = model if isinstance(model, nn.Module) else None
+def probed(
+    model: Callable[[Tensor], Any], single: Batch, settings: Mapping[str, Any], output: Output
+) -> tuple[Tensor, bool, list[nn.Module]]:
+    """The logits at one input, whether they are random, and the modules that a function ran."""
     with (
-        adapted(model, x, box.sides, settings["precision"], settings["seed"], gradients=False, output=output) as net,
+        single.adapted(model, settings["precision"], settings["seed"], gradients=False, output=output) as net,
         watching_modules(net.function if isinstance(net.function, nn.Module) else None) as hidden,
         torch.no_grad(),
     ):
-        logits = net(net.take(x[[0, 0]]))[0]
+        logits = net.of(torch.zeros(1, dtype=torch.long, device="cpu"))(net.take(single.x[[0, 0]]))[0]
+    return logits, net.random, list(hidden)
+
+
+def model_fingerprint(
+    model: Callable[[Tensor], Any], single: Batch, settings: Mapping[str, Any], output: Output
+) -> dict[str, Any]:
+    """A hash of the weights, and the first logits at one input, which also show a change of code."""
+    logits, random, hidden = probed(model, single, settings, output)
+    module = model if isinstance(model, nn.Module) else None
     digest = hashlib.sha256()
     for part in [*([] if module is None else [module]), *hidden]:
         for name, tensor in (
@@ -66,7 +70,7 @@ def model_fingerprint(
     return {
         "weights": digest.hexdigest(),
         "classes": len(logits),
-        "logits": None if net.random else logits[:_PROBED].tolist(),
+        "logits": None if random else logits[:_PROBED].tolist(),
     }
 
 
@@ -92,6 +96,8 @@ def require_same(
     if stored["command"] != wanted["command"]:
         raise OtherRunError(folder, f"it is one of {stored['command']}, not of {wanted['command']}")
     old, new = {**defaults, **stored["settings"]}, wanted["settings"]
+    if "features" not in old:  # Older than their record. The rows' fingerprints still show another order.
+        old["features"] = new.get("features")
     changes = [
         f"{name} was {old.get(name)} and is now {new.get(name)}"
         for name in {**old, **new}

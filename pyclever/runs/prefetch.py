@@ -36,13 +36,10 @@ def stamp_of(inputs: Inputs, index: int) -> tuple[int, int] | None:
     return None if inputs.source is None else stamp(inputs.source(index))
 
 
-def read(inputs: Inputs, index: int, shape: torch.Size | None = None) -> Read:
+def read(inputs: Inputs, index: int) -> Read:
     try:
         before = stamp_of(inputs, index)
         x, label = item = inputs.item(index)
-        if shape is not None and x.shape != shape:
-            remedy = "give all one size" + (", as --size does" if inputs.video_model is not None else "")
-            raise ValueError(f"its shape is {tuple(x.shape)} and the first input's is {tuple(shape)}: {remedy}")
         if not np.isfinite(x.numpy()).all():
             raise ValueError("it holds NaN or infinite values")
         fingerprint = inputs.fingerprint(index, item)
@@ -56,13 +53,19 @@ def read(inputs: Inputs, index: int, shape: torch.Size | None = None) -> Read:
 
 
 def stream(inputs: Inputs, indices: Sequence[int], shape: torch.Size, ahead: int) -> Generator[Read, None, None]:
-    """In order. Anything but image files is read by one thread, as a Dataset need not be safe for more."""
+    """In order. Anything but image files is read by one thread, as a Dataset need not be safe for more.
+
+    It reads up to `ahead` inputs of this shape in advance, and fewer once it has met larger ones.
+    """
+    elements = ahead * shape.numel()
     pool = ThreadPoolExecutor(min(_MOST_THREADS, thread_count()) if inputs.source else 1)
     try:
-        jobs = (pool.submit(read, inputs, index, shape) for index in indices)
-        waiting: deque[Future[Read]] = deque(islice(jobs, ahead))
+        jobs = (pool.submit(read, inputs, index) for index in indices)
+        waiting: deque[Future[Read]] = deque(islice(jobs, min(ahead, 2 * _MOST_THREADS)))
         while waiting:
-            waiting.extend(islice(jobs, 1))
-            yield waiting.popleft().result()
+            if (one := waiting.popleft().result()).x is not None:
+                ahead = max(1, min(ahead, elements // max(1, one.x.numel())))
+            waiting.extend(islice(jobs, max(0, min(2, ahead - len(waiting)))))
+            yield one
     finally:
         pool.shutdown(cancel_futures=True)

@@ -51,7 +51,8 @@ def _has_same_file(inputs: Inputs, index: int, row: Row, shape: torch.Size) -> b
     """Without decoding it. It takes the row's label for granted, so it serves only for rows of these very Inputs."""
     if inputs.source is not None:
         with suppress(OSError):
-            return inputs.fingerprint(index, (torch.empty(shape, device="meta"), row["label"])) == row["fingerprint"]
+            x = torch.empty(row.get("shape", shape), device="meta")
+            return inputs.fingerprint(index, (x, row["label"])) == row["fingerprint"]
     return False
 
 

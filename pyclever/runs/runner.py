@@ -19,6 +19,8 @@ def run_into(path: Path, task: Task, inputs: Inputs, plan: Plan, *, alone: bool 
     folder, chosen = Folder(path), plan.chosen(len(inputs.ids), task.settings["seed"])
     stored = None if plan.overwrite else folder.manifest()
     first = _first_readable(inputs, stored["first_input"]["id"] if stored else None)
+    assert first.x is not None
+    task.bind(inputs, first.x.shape)
     sharing = nullcontext(Share(*plan.shard)) if alone else share_of(plan.shard)
     with naming_a_full_disk(path), sharing as share, folder.writing(share.index, share.count) as name:
         writer = Writer(folder, name, share, task, inputs, plan, first)
@@ -37,7 +39,7 @@ def run_into(path: Path, task: Task, inputs: Inputs, plan: Plan, *, alone: bool 
 
 
 def _first_readable(inputs: Inputs, earlier: str | None) -> Read:
-    """The input that sets the shape and tries the model. It stays the same one when files are added before it."""
+    """The input that tries the model. It stays the same one when files are added before it."""
     order = [*(i for i, name in enumerate(inputs.ids) if name == earlier), *range(len(inputs.ids))]
     found = next((one for i in order if (one := read(inputs, i)).x is not None), None)
     if found is None:

@@ -13,6 +13,7 @@ from typing import Any
 from pyclever.runs.kinds.registry import KINDS
 
 FORMAT = 1
+EACH = "for each input"  # A setting that has a row for each begins so, and goes on with a digest.
 _MOST_BYTES, _MOST_DEPTH = 2**30, 32
 
 
@@ -33,7 +34,11 @@ NUMBER = (*FINITE, NoneType, one_of("inf", "-inf"))
 TEXT, CLASS = (str, NoneType), (int, NoneType)
 NORM, TARGET = one_of(0, 1, 2, "inf", "flow"), (int, str, NoneType)
 BOUNDS = (NoneType, lambda value: isinstance(value, list) and len(value) == 2 and _side(value))
-SETTINGS = {"norm": NORM, "target": TARGET, "bounds": BOUNDS, "seed": int, "input_shape": [int]}
+SETTINGS = {
+    **{"norm": NORM, "target": TARGET, "seed": int, "input_shape": [int]},
+    "bounds": (*BOUNDS, lambda value: isinstance(value, str) and value.startswith(EACH)),
+    **{"mask?": TEXT, "scale?": TEXT, "top_k?": int, "features?": [str]},
+}
 METHODS = {...: lambda version: type(version) is int and version > 0}
 _MODEL = {"weights": str, "classes": filled(int), "logits": (NoneType, filled([NUMBER]))}
 _MANIFEST = {
@@ -59,7 +64,7 @@ def line_shape(manifest: dict[str, Any] | None, line: dict[str, Any]) -> dict[An
     if line.get("status") == "error":
         return {**row, "error": str}
     own = KINDS[manifest["command"]].row_shape(manifest) if manifest else {}
-    return {**row, "predicted": CLASS, "correct": (bool, NoneType), "examples?": str, **own}
+    return {**row, "predicted": CLASS, "correct": (bool, NoneType), "examples?": str, "shape?": [int], **own}
 
 
 def read_json(path: Path, shape: Any, remedy: str, *, versioned: bool = False) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """The files that follow from a run's journals: results.csv, and for a complete run its summary and thumbnails."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pyclever.errors import naming_inputs, printable, warn
 from pyclever.loaders.data.inputs import Inputs
@@ -10,6 +12,10 @@ from pyclever.runs.kinds.base import Summary, Task
 from pyclever.runs.thumbnails import write_thumbnails
 
 FEWEST_FOR_CHANCE = 20
+EMBEDDED = (
+    "Distances are between the embeddings of a text's tokens, taken together. They say nothing sure about changing a "
+    "word, and compare only within one table of embeddings."
+)
 
 
 def header_of(task: Task) -> list[str]:
@@ -41,9 +47,11 @@ def write_summary(folder: Folder, task: Task, inputs: Inputs, chosen: Sequence[i
         summary = (
             task.summarise(measured) if measured else Summary([], {}, 0, (0, 0), [], failure="every input had an error")
         )
-    _warn_if_near_chance(*summary.accuracy, next(iter(manifest["models"].values()))["classes"])
+    _warn_if_near_chance(*summary.accuracy, possible_answers(manifest))
 
     lines = list(summary.lines)
+    for note in notes_on(manifest["settings"], measured):
+        lines += ["", *textwrap.wrap(note, 116)]
     if errors:
         warn(f"{len(errors)} of {len(rows)} inputs had an error. Running again tries them again.")
         lines += [
@@ -73,6 +81,26 @@ def write_summary(folder: Folder, task: Task, inputs: Inputs, chosen: Sequence[i
             "settings": settings,
         },
     )
+
+
+def notes_on(settings: Mapping[str, Any], rows: Sequence[Row]) -> list[str]:
+    """What a reader must know, since the figures do not mean what they usually do."""
+    shapes, top_k = {tuple(row.get("shape", ())) for row in rows}, settings.get("top_k", 1)
+    notes = {
+        EMBEDDED: settings.get("embedded"),
+        "Only the elements that the mask allows may change.": settings.get("mask"),
+        "Distances and eps are in units of the scale.": settings.get("scale"),
+        f"An input is correct while its label is among the {top_k} largest logits.": top_k > 1,
+        "The model is multi-label, and any flipped label is a change.": settings.get("output_kind") == "multi_label",
+        f"The inputs have {len(shapes)} shapes, and a distance covers more elements in a larger one.": len(shapes) > 1,
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def possible_answers(manifest: Mapping[str, Any]) -> int:
+    """The classes, or for a multi-label model the sets of labels."""
+    classes = next(iter(manifest["models"].values()))["classes"]
+    return 2 ** min(classes - 1, 62) if manifest["settings"].get("output_kind") == "multi_label" else classes
 
 
 def is_near_chance(correct: int, labelled: int, classes: int) -> bool:

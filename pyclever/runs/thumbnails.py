@@ -27,7 +27,7 @@ def write_thumbnails(folder: Path, inputs: Inputs, weakest: Sequence[Row], setti
     rows = weakest[: _CLIPS if layout else _IMAGES]
     examples, wanted, pictures = read_examples(folder, rows), {row["id"] for row in rows}, {}
     for i, name in ((i, name) for i, name in enumerate(inputs.ids) if name in wanted):
-        if (x := read(inputs, i).x) is None:
+        if (x := read(inputs, i).x) is None or _channels(x.shape, layout) != _channels(shape, layout):
             continue
         x = x.float()
         low, high = (0.0, 1.0) if settings["bounds"] == [0, 1] else (x.min().item(), x.max().item())
@@ -38,9 +38,21 @@ def write_thumbnails(folder: Path, inputs: Inputs, weakest: Sequence[Row], setti
             kinds["difference"] = change
         pictures[name] = {kind: _small(one, layout, stretch=kind == "difference") for kind, one in kinds.items()}
     if ids := [row["id"] for row in rows if row["id"] in pictures]:
-        arrays: dict[str, Any] = {kind: np.stack([pictures[name][kind] for name in ids]) for kind in pictures[ids[0]]}
+        arrays: dict[str, Any] = {kind: _padded([pictures[name][kind] for name in ids]) for kind in pictures[ids[0]]}
         with replacing(folder / THUMBNAILS, binary=True) as file:
             np.savez_compressed(file, ids=ids, **arrays)
+
+
+def _channels(shape: Sequence[int], layout: str | None) -> int:
+    return shape[(layout or "C").index("C")]
+
+
+def _padded(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    """Stacked, with grey around the smaller ones."""
+    largest = np.max([one.shape for one in pictures], axis=0)
+    lacking = (largest - one.shape for one in pictures)
+    margins = ([(gap // 2, gap - gap // 2) for gap in gaps] for gaps in lacking)
+    return np.stack([np.pad(one, own, constant_values=128) for one, own in zip(pictures, margins, strict=True)])
 
 
 def _small(x: Tensor, layout: str | None, *, stretch: bool) -> np.ndarray:

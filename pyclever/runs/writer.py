@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from itertools import islice
 from typing import Any
 
 import torch
@@ -12,22 +11,24 @@ import torch
 from pyclever.adapter.outputs import Output
 from pyclever.engines.precision import REDUCED
 from pyclever.engines.run_tuning import tuning_as_one
-from pyclever.errors import naming_inputs
+from pyclever.errors import first_line, naming_inputs
 from pyclever.layouts import as_frames
-from pyclever.loaders.data.inputs import Inputs
+from pyclever.loaders.data.inputs import LABEL_ROWS, Inputs, LabelSet
 from pyclever.methods import pinned
 from pyclever.progress import reporting, shortcuts_of
 from pyclever.runs.description import Description
 from pyclever.runs.examples import save_block, save_clip
 from pyclever.runs.files import Row, rows_from, write_csv, write_json
-from pyclever.runs.fingerprint import OtherRunError, model_fingerprint, require_same, versions
+from pyclever.runs.fingerprint import OtherRunError, model_fingerprint, probed, require_same, versions
 from pyclever.runs.folder import ERROR, MANIFEST, RESULTS, RETRIED, Folder
-from pyclever.runs.kinds.base import Task, required
+from pyclever.runs.kinds.base import Measured, Task, required
+from pyclever.runs.multi_label import labels_are_right
 from pyclever.runs.plan import Plan
 from pyclever.runs.prefetch import Read, stream
 from pyclever.runs.ranks import Share, rank_and_ranks
 from pyclever.runs.rereading import change_of, first_changed, require_same_data
 from pyclever.runs.schema import FORMAT
+from pyclever.runs.shapes import by_shape, next_block, stacked
 from pyclever.runs.summary import header_of, write_results
 from pyclever.threat.bounds import Bounds
 
@@ -62,15 +63,19 @@ class Writer:
         self.shape, self.most = first.x.shape, max(1, min(most_inputs, elements // first.x.numel()))
         if task.NEEDS_LABELS:
             required([first.label])
-        self._box = Bounds.parse(task.settings["bounds"], self.shape)
+        self._multi_label = task.settings["output_kind"] == "multi_label"
+        if self._multi_label and not isinstance(first.label, LabelSet | None):
+            raise ValueError(f"{LABEL_ROWS}: give them as y in arrays or in a Dataset")
         self._first, self._description = first, Description(task.objects(), first_rank=rank_and_ranks()[0] == 0)
-        single, began = first.x.to(plan.device), time.perf_counter()
+        began = time.perf_counter()
         with naming_inputs([inputs.ids[first.index]]):
-            asked = Output.parse(task.settings["output"], task.settings["output_kind"])  # Of the first subject alone.
+            single = task.arguments.probe(first.index, first.x.to(plan.device))
+            self._output = Output.parse(task.settings["output"], task.settings["output_kind"])  # The first subject's.
             models = {
-                name: model_fingerprint(model, single, task.settings, Output() if place else asked)
+                name: model_fingerprint(model, single, task.settings, Output() if place else self._output)
                 for place, (name, model) in enumerate(task.subjects().items())
             }
+        self._classes, self._shapes = next(iter(models.values()))["classes"], {self.shape}
         self._first_block = min(task.first_block(time.perf_counter() - began), self.most)
         self._description.mark_state(measuring=False)
         preprocessing = plan.sources.get("preprocessing", "none")
@@ -85,6 +90,8 @@ class Writer:
                 else f"{preprocessing}; {inputs.video_model.extra_repr()}",
                 "sampled_from": None if plan.sample is None else len(inputs.ids),
                 "keep_adversarial": plan.keep_adversarial,
+                **({} if inputs.features is None else {"features": list(inputs.features)}),
+                **({"embedded": True} if inputs.embedded else {}),
             },
             "methods": {method.name: method.version() for method in task.METHODS},
             "models": models,
@@ -97,7 +104,8 @@ class Writer:
     def overwrite(self, first: Read) -> None:
         if self.share.leads and self.folder.taken() and first.x is not None:  # A wrong flag must not cost the old run.
             with naming_inputs([self.inputs.ids[first.index]]):
-                self.task.measure(first.x[None].to(self.plan.device), [first.label], lambda _: None, False)
+                x = first.x[None].to(self.plan.device)
+                self.task.on([first.index]).measure(x, [first.label], lambda _: None, False)
         self.share.meet()
         if self.share.leads:
             with self.folder.turn():
@@ -177,16 +185,16 @@ class Writer:
             reporting(shown, len(todo), [*shortcuts_of(self.task.settings), *_SHORTCUTS]) as advance,
             closing(stream(self.inputs, todo, self.shape, self.most)) as reads,
         ):
-            while block := list(islice(reads, size)):
+            while block := next_block(reads, size, self.most * self.shape.numel()):
                 began = time.perf_counter()
-                notes, rows = self._measured(block, advance)
+                lines, rows = self._measured(block, advance)
                 if not started:
                     self._record_state()  # Before any row, since a kill may follow.
                 with self.folder.turn():
                     if not started:
                         write_results(self.folder, self.task, self.inputs, retried=False)
                         started = True
-                    self.folder.append(self.name, [*notes, *rows])
+                    self.folder.append(self.name, lines)
                     write_csv(self.folder.path / RESULTS, header_of(self.task), rows, append=True)
                 # Blocks grow to hide the cost of a call's checks, and stay short enough to lose little to a kill.
                 fitting = int(len(block) * self.task.BLOCK_SECONDS / (time.perf_counter() - began))
@@ -198,52 +206,80 @@ class Writer:
         return next((one for one in REDUCED if one in used), "float32" if used else None)
 
     def _measured(self, block: Sequence[Read], advance: Callable[[float], object]) -> tuple[list[Row], list[Row]]:
-        """A note of the tuning choices if they are new, and the block's records."""
+        """The journal's lines, with a note before the records whose tuning choices are new, and the records alone."""
         ids = self.inputs.ids
         rows: dict[int, Row] = {
             one.index: {"id": ids[one.index], "label": one.label, "fingerprint": one.fingerprint} for one in block
         }
-        good = []
-        for one in block:
-            if fault := self._fault(one):
-                rows[one.index].update(dict.fromkeys(self.task.NUMBERS, math.nan), status=ERROR, error=fault)
-            else:
-                good.append(one)
-        advance(len(block) - len(good))
-        if not good:
-            return [], list(rows.values())
-        x = torch.stack([one.x for one in good if one.x is not None]).to(self.plan.device)
-        with naming_inputs([ids[one.index] for one in good]):
-            measured = self.task.measure(x, [one.label for one in good], advance, self.plan.keep_adversarial)
-        for one, cells in zip(good, rows_from(measured.columns), strict=True):
-            rows[one.index].update(cells, correct=None if one.label is None else cells["predicted"] == one.label)
-        if measured.examples is not None:
-            self._keep(measured.examples, [rows[one.index] for one in good])
-        tuning = {name: measured.settings[name] for name in _TUNING if name in measured.settings}
-        notes = [] if tuning == self._noted else [{"tuning": tuning, "versions": versions()}]
-        self._noted = tuning
-        return notes, list(rows.values())
+        faults = {one.index: fault for one in block if (fault := self._fault(one))}
+        advance(len(faults))
+        lines: list[Row] = []
+        for shape, group in by_shape(one for one in block if one.index not in faults).items():
+            try:
+                measured, right = self._measured_group(group, advance)
+            except Exception as error:  # A model can refuse a shape with any error.
+                if shape == self.shape or isinstance(error, ImportError | MemoryError | OSError):
+                    raise
+                faults |= dict.fromkeys((one.index for one in group), self._refusal(shape, first_line(error)))
+                advance(len(group))
+                continue
+            for one, cells, correct in zip(group, rows_from(measured.columns), right, strict=True):
+                rows[one.index].update(cells, correct=correct, **({} if shape == self.shape else {"shape": [*shape]}))
+                if isinstance(one.label, LabelSet):
+                    rows[one.index]["labels"] = [place for place, on in enumerate(one.label.on) if on]
+            if measured.examples is not None:
+                self._keep(measured.examples, group, [rows[one.index] for one in group])
+            tuning = {name: measured.settings[name] for name in _TUNING if name in measured.settings}
+            if tuning != self._noted:
+                lines.append({"tuning": tuning, "versions": versions()})
+            self._noted = tuning
+            lines += [rows[one.index] for one in group]
+        for index, fault in faults.items():
+            rows[index].update(dict.fromkeys(self.task.NUMBERS, math.nan), status=ERROR, error=fault)
+        return [*lines, *(rows[index] for index in faults)], list(rows.values())
+
+    def _measured_group(self, group: Sequence[Read], advance: Callable[[float], object]) -> tuple[Measured, list[Any]]:
+        """For inputs of one shape: their results, and whether each is classified correctly."""
+        x, labels = stacked(group).to(self.plan.device), [one.label for one in group]
+        task, model = self.task.on([one.index for one in group]), next(iter(self.task.subjects().values()))
+        with naming_inputs([self.inputs.ids[one.index] for one in group]):
+            if x.shape[1:] not in self._shapes:
+                single = task.arguments.probe(group[0].index, x[0])
+                if (classes := len(probed(model, single, task.settings, self._output)[0])) != self._classes:
+                    raise ValueError(f"the model gives it {classes} classes, and the first {self._classes}")
+                self._shapes.add(x.shape[1:])
+            measured = task.measure(x, labels, advance, self.plan.keep_adversarial)
+            if self._multi_label and not task.NEEDS_LABELS:  # It measured from the predicted labels.
+                return measured, labels_are_right(task, x, labels, self._output)
+        pairs = zip(measured.columns["predicted"], labels, strict=True)
+        return measured, [None if label is None else predicted == label for predicted, label in pairs]
+
+    def _refusal(self, shape: torch.Size, cause: str) -> str:
+        remedy = "give all one size" + (", as --size does" if self.inputs.video_model is not None else "")
+        return f"its shape is {tuple(shape)} and the first input's is {tuple(self.shape)} ({cause}): {remedy}"
 
     def _fault(self, one: Read) -> str | None:
         """One bad input must not end a long run. A fault that all share has shown at the first."""
         if one.x is None:
             return one.error
-        classes = next(iter(self.manifest["models"].values()))["classes"]
+        classes = self._classes
+        if isinstance(one.label, LabelSet) and one.label != classes - 1:
+            return f"it has {one.label} labels, but the model has {classes - 1}"
         if one.label is None and self.task.NEEDS_LABELS:
             return "it has no label"
         if one.label is not None and one.label >= classes:
             return f"its label is {one.label}, but the model's classes are 0 to {classes - 1}"
-        if self._box.outside(one.x[None]).any():
-            return f"its values, from {one.x.min():g} to {one.x.max():g}, are outside the bounds"
-        return None
+        if one.x.ndim != len(self.shape):
+            return self._refusal(one.x.shape, "they differ in their number of axes")
+        return self.task.arguments.fault(one.index, one.x)
 
-    def _keep(self, examples: torch.Tensor, rows: Sequence[Row]) -> None:
+    def _keep(self, examples: torch.Tensor, group: Sequence[Read], rows: Sequence[Row]) -> None:
         settings, name = self.task.settings, save_block(self.folder.path, examples, [row["id"] for row in rows])
-        layout = self.inputs.layout(self.shape, settings.get("layout"))
-        for row, example in zip(rows, examples, strict=True):
+        layout = self.inputs.layout(examples.shape[1:], settings.get("layout"))
+        for one, row, example in zip(group, rows, examples, strict=True):
             row["examples"] = name
             if layout and settings.get("eight_bit") and row["status"] == "broken":
-                lower, upper = self._box.sides
+                lower, upper = Bounds.parse(self.task.arguments.of([one.index])["bounds"], example.shape).sides
                 row["clip"] = save_clip(
                     self.folder.path, as_frames(((example - lower) / (upper - lower))[None], layout)[0]
                 )

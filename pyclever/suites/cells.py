@@ -81,6 +81,7 @@ def _attack_cell(suite: Suite, model: ModelEntry, defence: DefenceEntry | None, 
         suite.metrics,
         # What is left to fit on depends on the subset.
         suite.subset if attack.attack == "universal" and "data" not in attack.options else None,
+        *([{"top_k": suite.top_k}] if suite.top_k > 1 else []),
     ]
     names |= {"folder": folder_name(names, written), **{key: attack.arguments.get(key) for key in THREAT}}
     own = not isinstance(attack.attack, str)

@@ -53,6 +53,7 @@ class ModelContext:
         options = {
             **common,
             **cell.attack.arguments,
+            "top_k": suite.top_k,
             "eight_bit": suite.eight_bit,
             "adaptive": cell.mode != BLIND,
             "attack": self._attack(cell.attack),
@@ -65,7 +66,8 @@ class ModelContext:
             return DefenceSpec(entry.defence, entry.options)
         if id(entry) not in self._made:
             spec, templates = entry.options["aligner"], entry.options.get("templates")
-            self._made[id(entry)] = load_aligner(spec, self._pair, self._suite.data, self._device, templates)
+            vision = entry.options.get("vision")
+            self._made[id(entry)] = load_aligner(spec, self._pair, self._suite.data, self._device, templates, vision)
         options = {"aligner": self._made[id(entry)], "threshold": entry.options.get("threshold", 0.0)}
         return DefenceSpec(MultiShield, options)
 

@@ -137,7 +137,9 @@ def defence_of(table: TomlTable) -> DefenceEntry:
         options = {key: value for key, value in table.values.items() if key not in ("name", "defence")}
         defence = checked_function(table.spec("defence"), 1, options) if ":" in kind else kind
         if kind == SHIELD:
-            table.allow(("name", "defence", "aligner", "threshold", "templates"))
+            table.allow(("name", "defence", "aligner", "vision", "threshold", "templates"))
+            if "vision" in options:
+                options["vision"] = table.spec("vision")
             options["aligner"] = table.spec("aligner")
             _factory_options(TomlTable({}, table.name, table.file), options["aligner"])
             MultiShield._checked_threshold(options.get("threshold", 0.0))

@@ -11,6 +11,7 @@ import torch
 from pyclever.adapter.session import PRECISIONS
 from pyclever.arguments import count, flag, non_negative, one_of, positive_number, whole_number
 from pyclever.fit.result import FEWEST_MAXIMA
+from pyclever.loaders.data.arrays import read_array
 from pyclever.loaders.pairing import DataSpec
 from pyclever.runs.kinds.distortion import METRICS
 from pyclever.scoring.stopping import parse_tolerance
@@ -23,6 +24,7 @@ from pyclever.suites.toml import read_toml
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.flows import FLOW
 
+_KEYS = ("title", "seed", "precision", "chunk", "top_k", "eight_bit", "keep_adversarial", "metrics")
 _TABLES = ("data", "defaults", "clever", "certify", "models", "attacks", "defences")
 _SUBSET = ("limit", "sample")
 NO_DEFENCE = "none"
@@ -39,6 +41,7 @@ class Suite:
     clever: Mapping[str, Any] | None
     certify: Mapping[str, Any] | None
     common: Mapping[str, Any]  # Arguments of evaluate(), clever() and certify() alike.
+    top_k: int
     eight_bit: bool
     keep_adversarial: bool
     metrics: Sequence[str] | None  # None for all.
@@ -48,12 +51,15 @@ class Suite:
 def read_suite(path: Path) -> Suite:
     top = TomlTable(read_toml(path), "the top", path)
     with top.blamed():
-        top.allow(("title", "seed", "precision", "chunk", "eight_bit", "keep_adversarial", "metrics", *_TABLES))
+        top.allow((*_KEYS, *_TABLES))
         values, data, defaults = top.values, top.table("data"), top.table("defaults")
         with defaults.blamed():
             defaults.allow(entries.SHARED)
             entries.checked_arguments(defaults)
-        source, (subset, bounds) = entries.data_of(data, (*_SUBSET, "bounds")), _subset_and_bounds(data)
+        source, (subset, bounds) = (
+            entries.data_of(data, (*_SUBSET, "bounds", "mask", "scale")),
+            _subset_and_bounds(data),
+        )
         models = [entries.model_of(one) for one in top.tables("models")]
         attacks = [entries.attack_of(one, defaults, models) for one in top.tables("attacks")]
         defences = [entries.defence_of(one) for one in top.tables("defences")]
@@ -68,6 +74,7 @@ def read_suite(path: Path) -> Suite:
         _require_distinct("attacks", [(one.name, *map(one.arguments.get, THREAT)) for one in attacks])
         common = {
             "bounds": bounds,
+            **_mask_and_scale(data),
             "seed": whole_number("seed", values.get("seed", 0), least=0, most=2**63 - 1),
             "precision": one_of("precision", values.get("precision", "auto"), PRECISIONS),
             "chunk": whole_number("chunk", values["chunk"], least=1) if "chunk" in values else None,
@@ -89,6 +96,7 @@ def read_suite(path: Path) -> Suite:
             _clever(top, attacks),
             checked_certify(top),
             common,
+            whole_number("top_k", values.get("top_k", 1), least=1),
             eight_bit,
             keep,
             metrics,
@@ -107,6 +115,20 @@ def _subset_and_bounds(data: TomlTable) -> tuple[dict[str, int], tuple[float, fl
             raise TypeError(f'bounds must be [lower, upper] or "none", got {bounds!r}')
         Bounds.parse(bounds, torch.Size([1]))
         return subset, (float(bounds[0]), float(bounds[1]))
+
+
+def _mask_and_scale(data: TomlTable) -> dict[str, Any]:
+    with data.blamed():
+        found = {key: data.values[key] for key in ("mask", "scale") if key in data.values}
+        for key, value in found.items():
+            if isinstance(value, str) and (path := data.path(key)) is not None:
+                found[key] = read_array(path)
+            elif key == "scale" and isinstance(value, dict):
+                found[key] = {name: positive_number(f"the scale of {name}", unit) for name, unit in value.items()}
+            elif key == "scale" or not (isinstance(value, list) and {*map(type, value)} == {str}):
+                form = "a table of each feature's unit" if key == "scale" else "a list of the features that may change"
+                raise TypeError(f"{key} must be an .npy file or {form}, got {value!r:.80}")
+        return found
 
 
 def _clever(top: TomlTable, attacks: Sequence[AttackEntry]) -> dict[str, Any] | None:

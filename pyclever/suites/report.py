@@ -24,6 +24,7 @@ from pyclever.reports.ranking import Entry, ranking_section
 from pyclever.reports.records import worded
 from pyclever.runs.files import Row
 from pyclever.runs.kinds.distortion import METRICS
+from pyclever.runs.summary import EMBEDDED
 from pyclever.suites.figures import Standing, cell_row, standings
 from pyclever.suites.file import NO_DEFENCE
 from pyclever.suites.folder import (
@@ -123,6 +124,8 @@ def _ranking(title: str, found: Sequence[Standing], cells: Sequence[StoredCell],
         settings["input shapes"] = ", ".join(sorted(shapes))
         if settings["norm"] != worded("norm", "inf"):
             alarms.append("The models' inputs differ in shape, so the same eps is not the same threat to each.")
+    if any(one.manifest["settings"].get("embedded") for one in cells if one.manifest):
+        alarms.append(EMBEDDED)
     inputs = frozenset().union(*(one.inputs for one in found))
     return ranking_section(title, [_entry(one, inputs) for one in found], settings, alarms)
 

@@ -58,6 +58,8 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
         **{key: suite.common[key] for key in ("bounds", "seed")},
     }
     settings |= {"eight_bit": suite.eight_bit}
+    settings |= {key: _in_words(suite.written[key]) for key in ("mask", "scale") if key in suite.written}
+    settings |= {"top_k": suite.top_k} if suite.top_k > 1 else {}
     methods = folder.write_manifest(out, suite.title, settings, listed, None, anew=plan.overwrite)
     if plan.overwrite and share.leads:
         folder.withdraw(out)
@@ -90,6 +92,12 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
                 _tell(cell.label, outcome)
                 bar.update(goal - bar.n)
     share.meet()
+
+
+def _in_words(value: str | list[str] | dict[str, float]) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {unit:g}" for name, unit in value.items())
+    return value if isinstance(value, str) else ", ".join(value)
 
 
 def _run_cell(context: ModelContext, cell: Cell, path: Path, plan: Plan, bar: tqdm, files: _DataFiles) -> _Outcome:

@@ -129,6 +129,11 @@ def test_shield_without_the_adaptive_attack_labels_every_figure(shield):
     assert "" not in column("predicted")
 
 
+def test_shield_takes_the_non_adaptive_attack(shield):
+    assert re.search(r"attack +\['noise'\]", shield("--non-adaptive --limit 2 --attack noise")[1])
+    assert "is open_clip's" in shield("--aligner-vision tower")[2]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_class_names_from_a_file(shield, encoding):
     Path("names.txt").write_text("rosé\tsomething rosé\r\ngreen \r\nblue\r\n\r\n", encoding=encoding)

@@ -37,7 +37,7 @@ def load_data(
             raise FileNotFoundError(f"the data {text} does not exist")
         inputs = dataset_inputs(source, model, as_stored=as_stored)
     elif suffix in (".npz", ".npy"):
-        inputs = in_model_order(load_arrays(path, labels, as_stored=as_stored), model)
+        inputs = in_model_order(load_arrays(path, labels, as_stored=as_stored, multi_label=model.multi_label), model)
     elif as_stored:
         raise ValueError("--as-stored applies to arrays, not to folders or tables")
     elif path.is_dir():

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from pyclever.errors import first_line, warn
-from pyclever.loaders.data.inputs import Inputs, Item
+from pyclever.loaders.data.inputs import LABEL_ROWS, Inputs, Item, LabelSet
 from pyclever.loaders.data.streaming import PickledError, StoredRows
 
 _INPUT_KEYS = ("x", "images", "image", "imgs", "inputs", "data", "features", "x_test", "test_images", "arr_0")
@@ -23,21 +23,31 @@ _CHANNELS = (1, 3, 4)
 _DAMAGE = (ValueError, TypeError, EOFError, MemoryError, RuntimeError, SyntaxError, TokenError, BadZipFile, zlib.error)
 
 
-def load_arrays(path: Path, labels: Path | None, *, as_stored: bool) -> Inputs:
+def load_arrays(path: Path, labels: Path | None, *, as_stored: bool, multi_label: bool = False) -> Inputs:
     with _reading(path):
         x, y, names = _archive(path) if path.suffix.lower() == ".npz" else (_stored(path), None, ())
     if labels is not None:
         with _reading(labels):
             y = _stored(labels).whole()
-    return array_inputs(x, y, str(path), as_stored=as_stored, names=names)
+    return array_inputs(x, y, str(path), as_stored=as_stored, names=names, multi_label=multi_label)
 
 
-def array_inputs(x: Any, y: Any, where: str, *, as_stored: bool, names: tuple[str, ...] = ()) -> Inputs:
+def read_array(path: Path) -> np.ndarray:
+    if not path.is_file():
+        raise FileNotFoundError(f"the file {path} does not exist")
+    with _reading(path):
+        values = _stored(path).whole()
+        return values.astype(values.dtype.newbyteorder("="))
+
+
+def array_inputs(
+    x: Any, y: Any, where: str, *, as_stored: bool, names: tuple[str, ...] = (), multi_label: bool = False
+) -> Inputs:
     """`x` has a shape, a dtype and rows."""
     shape, dtype = tuple(x.shape), x.dtype
     if len(shape) < 2 or 0 in shape:
         raise ValueError(f"the inputs in {where} have shape {shape}; they must be a batch, (inputs, ...)")
-    labels = None if y is None else _class_indices(np.asarray(y), shape[0], where)
+    labels = None if y is None else (_label_sets if multi_label else _class_indices)(np.asarray(y), shape[0], where)
     pixels = dtype == np.uint8 and len(shape) > 2 and not as_stored
     if dtype.kind != "f" and not pixels and not (as_stored and dtype.kind in "biu"):
         raise TypeError(
@@ -121,6 +131,12 @@ def _names(stored: Callable[[str], StoredRows], keys: list[str]) -> tuple[str, .
     return ()
 
 
+def _label_sets(y: np.ndarray, count: int, where: str) -> list[int]:
+    if y.ndim != 2 or len(y) != count:
+        raise ValueError(f"{LABEL_ROWS}, but {where} has {count} inputs and labels of shape {y.shape}")
+    return [LabelSet.of(row) for row in y]
+
+
 def _class_indices(y: np.ndarray, count: int, where: str) -> list[int]:
     if y.ndim == 0 or len(y) != count:
         raise ValueError(f"{where} has {count} inputs, but its labels have shape {y.shape}")
@@ -130,4 +146,7 @@ def _class_indices(y: np.ndarray, count: int, where: str) -> list[int]:
             return y.argmax(1).tolist()
         if y.shape[1] == 1 and np.isfinite(y).all() and (y >= 0).all() and (y % 1 == 0).all():
             return y[:, 0].astype(int).tolist()
-    raise ValueError(f"the labels in {where} must be class indices from 0, or one-hot rows")
+    raise ValueError(
+        f"the labels in {where} must be class indices from 0, or one-hot rows. Several labels for an input need the "
+        "output kind multi_label."
+    )

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyclever.adapter.inputs import feature_names
 from pyclever.errors import first_line
 from pyclever.extras import optional_module
 from pyclever.loaders.data.arrays import array_inputs
-from pyclever.loaders.data.inputs import Inputs, Item
+from pyclever.loaders.data.frames import frame_inputs
+from pyclever.loaders.data.inputs import Inputs, Item, LabelSet
 from pyclever.loaders.data.labels import are_synsets, class_indices, in_model_order, relabelled
 from pyclever.loaders.data.pixels import GREY_MODES, pixels_of
 from pyclever.loaders.loaded import LoadedModel
@@ -36,6 +38,8 @@ class LoadedData(torch.utils.data.Dataset[tuple[Tensor, int]]):
         """With their ids, and their files' fingerprints."""
         if model.model is self._model:
             return self._inputs
+        if self._inputs.embedded:
+            raise ValueError("these texts were embedded for another model: pass this one to load_data()")
         if self._inputs.video_model is not None:
             raise ValueError("these videos were not read for this model: pass it to load_data()")
         return _in_models_order(self._inputs, model)
@@ -48,13 +52,16 @@ def dataset_inputs(data: Any, model: LoadedModel, *, as_stored: bool = False) ->
     """From an array, a pair of arrays (x, y), or anything with a length whose items are inputs or (input, label)."""
     if isinstance(data, LoadedData):
         return data._for(model)
-    if isinstance(data, Tensor | np.ndarray):
+    if isinstance(data, Tensor | np.ndarray) or feature_names(data) is not None:
         data = data, None
+    if isinstance(data, tuple | list) and len(data) == 2 and feature_names(data[0]) is not None:
+        y = _array(data[1]) if isinstance(data[1], Tensor) else data[1]
+        return frame_inputs(data[0], y, multi_label=model.multi_label)
     if isinstance(data, list) and len(data) == 2 and getattr(data[0], "ndim", 0) > getattr(data[1], "ndim", 9):
         data = tuple(data)
     if isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], Tensor | np.ndarray):
         x, y = (_array(one) if isinstance(one, Tensor) else one for one in data)
-        return array_inputs(x, y, "the data", as_stored=as_stored or x.dtype.kind == "f")
+        return array_inputs(x, y, "the data", as_stored=as_stored or x.dtype.kind == "f", multi_label=model.multi_label)
     if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")) or isinstance(
         data, torch.utils.data.IterableDataset
     ):
@@ -65,7 +72,7 @@ def dataset_inputs(data: Any, model: LoadedModel, *, as_stored: bool = False) ->
         raise ValueError("the data set is empty")
 
     def item(i: int) -> Item:
-        x, label = _split(data[i])
+        x, label = _split(data[i], multi_label=model.multi_label)
         if hasattr(x, "getbands"):
             grey = model.channels == 1 or (model.channels is None and x.mode in GREY_MODES)
             return pixels_of(x, "L" if grey else "RGB", model), label
@@ -110,7 +117,7 @@ def _array(tensor: Tensor) -> np.ndarray:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
-def _split(item: Any) -> tuple[Any, int | None]:
+def _split(item: Any, *, multi_label: bool) -> tuple[Any, int | None]:
     if isinstance(item, Mapping):
         keys = [key for key in ("x", "image", "img", "pixel_values", "input") if key in item]
         if len(keys) != 1:
@@ -119,6 +126,8 @@ def _split(item: Any) -> tuple[Any, int | None]:
     x, label = (*item, None)[:2] if isinstance(item, tuple | list) else (item, None)
     if label is None:
         return x, None
+    if multi_label:
+        return x, LabelSet.of(label)
     value = label.item() if hasattr(label, "item") else label
     number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
     return x, number if number >= 0 else None  # Hugging Face's test sets mark a hidden label with -1.

@@ -2,13 +2,33 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyclever.adapter.video import VideoModel
 from pyclever.keys import raw_bytes
 from pyclever.layouts import layout_of
+
+LABEL_ROWS = "a multi-label model needs a row of zeros and ones as the label of each input"
+
+
+class LabelSet(int):
+    """An input's K labels for a multi-label model. As a number it is the class K, which says that all are right."""
+
+    on: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, row: Any) -> "LabelSet":
+        values = np.asarray(row.cpu() if isinstance(row, Tensor) else row)
+        if values.ndim != 1 or values.dtype.kind not in "biuf" or not np.isin(values, (0, 1)).all():
+            raise ValueError(f"{LABEL_ROWS}, got {values.tolist()!r:.80}")
+        label = cls(len(values))
+        label.on = tuple(values.astype(bool).tolist())
+        return label
+
 
 Item = tuple[Tensor, int | None]  # An input and its label.
 
@@ -24,6 +44,8 @@ class Inputs:
     class_names: tuple[str, ...] = ()  # In the order of the labels, if the data name them.
     source: Callable[[int], Path] | None = None  # An input's file. Those can be read by several threads at once.
     video_model: VideoModel | None = None  # The model as it takes these inputs, which are then CTHW videos.
+    features: tuple[str, ...] | None = None  # The columns of a table, in the order of an input's elements.
+    embedded: bool = False  # They are the embeddings of texts.
 
     def layout(self, shape: Sequence[int], named: str | None = None) -> str | None:
         return layout_of(shape, named if self.video_model is None else "CTHW")
@@ -39,7 +61,7 @@ class Inputs:
     def fingerprint(self, i: int, item: Item) -> str:
         """Of the file where there is one, since decoders differ in rounding, and otherwise of the values."""
         x, label = item
-        digest = hashlib.sha256(f"{tuple(x.shape)} {label} ".encode())
+        digest = hashlib.sha256(f"{tuple(x.shape)} {label.on if isinstance(label, LabelSet) else label} ".encode())
         if self.source is None:
             digest.update(raw_bytes(x))
         else:

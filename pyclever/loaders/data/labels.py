@@ -10,7 +10,7 @@ from typing import Any
 from pyclever.clip.prompts import SYNSET
 from pyclever.errors import warn
 from pyclever.extras import optional_module
-from pyclever.loaders.data.inputs import Inputs, Item
+from pyclever.loaders.data.inputs import Inputs, Item, LabelSet
 from pyclever.loaders.loaded import LoadedModel
 
 
@@ -115,6 +115,10 @@ def in_model_order(inputs: Inputs, model: LoadedModel) -> Inputs:
 def relabelled(inputs: Inputs, indices: dict[str, int], rule: str) -> Inputs:
     def item(i: int) -> Item:
         x, label = inputs.item(i)
+        if isinstance(label, LabelSet):
+            if not len(label.on) == len(indices) == len(in_order(indices)):
+                raise ValueError(f"it has {len(label.on)} labels, whose names are not those of the model's outputs")
+            return x, LabelSet.of([label.on[inputs.class_names.index(name)] for name in in_order(indices)])
         if label is not None and label >= len(inputs.class_names):
             raise ValueError(f"the label is {label}, but the data name only {len(inputs.class_names)} classes")
         return x, None if label is None else indices[inputs.class_names[label]]

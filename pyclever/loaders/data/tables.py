@@ -1,4 +1,4 @@
-"""Inputs from a CSV file: of paths, of Kinetics' clips, or of features."""
+"""Inputs from a CSV file: of paths, of Kinetics' clips, of texts, or of features."""
 
 import math
 import os
@@ -27,6 +27,7 @@ from pyclever.loaders.data.sheets import (
     width,
 )
 from pyclever.loaders.loaded import LoadedModel
+from pyclever.loaders.text import TextClassifier
 
 _PATHS = (
     "path",
@@ -46,6 +47,8 @@ _IDS = ("id", "", "unnamed:_0")
 
 
 def load_table(path: Path, model: LoadedModel, root: Path | None) -> Inputs:
+    if isinstance(model.model, TextClassifier):
+        return _texts(read_sheet(path, _text_header_row), model.model, model, path)
     sheet = read_sheet(path, _header_row)
     if _is_data([name for name in sheet.header if name]):
         raise ValueError(f"{path} has no header row. Name its columns: path for the files, and label for the labels.")
@@ -69,6 +72,45 @@ def load_table(path: Path, model: LoadedModel, root: Path | None) -> Inputs:
     else:
         return _features(sheet, label, classes, names, model, path)
     return file_inputs(root, _distinct(ids, path), classes, names, model)
+
+
+def _text_header_row(rows: list[list[str]]) -> int:
+    """Of the rows that name the column, the first that also names the labels, or else the first."""
+    naming = [i for i, cells in enumerate(rows[:-1]) if "text" in column_names(cells)]
+    return next((i for i in naming if {*column_names(rows[i])} & {*_LABELS}), naming[0] if naming else 0)
+
+
+def _texts(sheet: Sheet, classifier: TextClassifier, model: LoadedModel, path: Path) -> Inputs:
+    if (column := _column(sheet, ("text",), path)) is None:
+        raise ValueError(f"a text classifier needs a column named text, and {path} has {sheet.header!r:.200}")
+    label, named = _column(sheet, _LABELS, path), _id_column(sheet)
+    if label is not None:  # A review may well say "Average", but then it has a label.
+        unlabelled = [row for row in sheet.rows if not row[1][label] or is_number(row[1][column] or "0")]
+        if 0 < len(unlabelled) < len(sheet.rows):
+            totals = {line: word for line, cells in unlabelled for word in filter(TOTALS.fullmatch, cells)}
+            sheet = _without(sheet, totals, path)
+    classes = [None if label is None else _class_name(cells[label]) for _, cells in sheet.rows]
+    names = sorted({name for name in classes if name is not None})
+    count = model.count_classes(lambda: classifier._embed("a"))
+    indices, rule = class_indices(names, model, count) if names else ({}, "no labels")
+
+    def item(row: int) -> Item:
+        line, cells = sheet.rows[row]
+        if not cells[column]:
+            raise ValueError(f"line {line} of {path} has no text")
+        text = cells[column].replace("\r\n", "\n")
+        return classifier._embed(text), None if (name := classes[row]) is None else indices[name]
+
+    ids = _row_ids(sheet, named, path)
+    return Inputs(ids, item, f"texts as their tokens' embeddings, {rule}", class_names=in_order(indices), embedded=True)
+
+
+def _id_column(sheet: Sheet) -> int | None:
+    return next((i for i, name in enumerate(sheet.header) if name == "id" or (i == 0 and name in _IDS)), None)
+
+
+def _row_ids(sheet: Sheet, named: int | None, path: Path) -> list[str]:
+    return _distinct([str(i) if named is None else cells[named] for i, (_, cells) in enumerate(sheet.rows)], path)
 
 
 def _header_row(rows: list[list[str]]) -> int:
@@ -118,7 +160,10 @@ def _without_totals(sheet: Sheet, key: int | None, label: int | None, model: Loa
         found = (cell for i, cell in enumerate(cells) if cell[:1].isalpha() and (i != label or cell in no_class))
         return next(filter(TOTALS.fullmatch, found), None)
 
-    totals = {line: found for line, cells in sheet.rows if (found := word(cells))}
+    return _without(sheet, {line: found for line, cells in sheet.rows if (found := word(cells))}, path)
+
+
+def _without(sheet: Sheet, totals: dict[int, str], path: Path) -> Sheet:
     if len(totals) == len(sheet.rows):
         raise ValueError(f"{path} has only rows of totals, such as line {min(totals)} with {totals[min(totals)]!r}")
     if totals:
@@ -139,7 +184,9 @@ def _paths(sheet: Sheet, column: int, path: Path, root: Path) -> list[str]:
 def _features(
     sheet: Sheet, label: int | None, classes: list[str | None], names: list[str], model: LoadedModel, path: Path
 ) -> Inputs:
-    named = next((i for i, name in enumerate(sheet.header) if name == "id" or (i == 0 and name in _IDS)), None)
+    named = _id_column(sheet)
+    if "text" in sheet.header and not any(is_number(cells[sheet.header.index("text")]) for _, cells in sheet.rows):
+        raise ValueError(f"{path} has a column text, which needs a text classifier: load one as hf:NAME")
     columns = [i for i in range(len(sheet.header)) if i not in (label, named)]
     if not columns or not all(sheet.header[i] for i in columns):
         raise ValueError(f"{path} must have a column named path, or a named column for each feature")
@@ -163,8 +210,8 @@ def _features(
     def item(row: int) -> Item:
         return values(row), None if (name := classes[row]) is None else indices[name]
 
-    ids = [str(i) if named is None else cells[named] for i, (_, cells) in enumerate(sheet.rows)]
-    return Inputs(_distinct(ids, path), item, f"{len(columns)} features, {rule}", class_names=in_order(indices))
+    ids, features = _row_ids(sheet, named, path), tuple(sheet.header[i] for i in columns)
+    return Inputs(ids, item, f"{len(columns)} features, {rule}", class_names=in_order(indices), features=features)
 
 
 def _class_name(cell: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Hugging Face's classifiers of images and of videos, and its image-text models."""
+"""Hugging Face's classifiers of images, videos and texts, and its image-text models."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +17,7 @@ from pyclever.loaders.loaded import LoadedModel, Normalised, described
 from pyclever.loaders.models.hubs import from_timm, timm_classifier
 from pyclever.loaders.models.weights import read_weights, require_fit, without_prefix
 from pyclever.loaders.models.zero_shot import Names, zero_shot
+from pyclever.loaders.text import TextClassifier
 
 # The configurations give no stride. These are the papers' for Kinetics, by the frames in a clip or (0) for any.
 _STRIDES = {"videomae": {0: 4}, "timesformer": {8: 32, 16: 16, 0: 4}, "vivit": {0: 2}}
@@ -43,6 +44,8 @@ def from_hugging_face(name: str, weights: Path | None, names: Callable[[], Names
     classifies = any(kind.endswith("Classification") for kind in config.architectures or ())
     if config.model_type in ("clip", "siglip") and not classifies:
         return zero_shot(f"hf:{name}", weights, names)
+    if _is_for_text(config):
+        return _text_classifier(library, name, config, weights)
     video = config.model_type in _STRIDES
     model = _classifier(library, name, config, weights)
     if config.model_type == "timm_wrapper":  # Its processor is timm's transform, whose steps cannot be turned off.
@@ -85,6 +88,28 @@ def from_hugging_face(name: str, weights: Path | None, names: Callable[[], Names
     )
 
 
+def _is_for_text(config: Any) -> bool:
+    return any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ())
+
+
+def _text_classifier(library: Any, name: str, config: Any, weights: Path | None) -> LoadedModel:
+    if config.problem_type == "regression":
+        raise ValueError(f"{name} predicts a number, and has no classes")
+    model = _classifier(library, name, config, weights)
+    with _loading(name):
+        tokeniser = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if len(tokeniser) <= len(tokeniser.all_special_ids):  # transformers makes an empty one if the files are missing.
+        raise ValueError(f"{name} has no tokeniser: save it beside the model")
+    if getattr(model.config, "pad_token_id", None) is None:  # A decoder then refuses batches, even without padding.
+        model.config.pad_token_id = tokeniser.eos_token_id
+    labels = tuple(config.id2label[i] for i in range(config.num_labels))
+    return LoadedModel(
+        TextClassifier(model, tokeniser).eval(),
+        class_names=() if labels[0] == "LABEL_0" or len(labels) == 1 else labels,
+        preprocessing="its tokeniser and its table of embeddings",
+    )
+
+
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
     try:
@@ -97,6 +122,7 @@ def _classifier(library: Any, name: str, config: Any, weights: Path | None) -> A
     """transformers loads the weights, since its files and its modules name them differently."""
     video = config.model_type in _STRIDES
     kind = library.AutoModelForVideoClassification if video else library.AutoModelForImageClassification
+    kind = library.AutoModelForSequenceClassification if _is_for_text(config) else kind
     options = {"dtype": "float32", "output_loading_info": True}
     if weights is None:
         with _loading(name):

@@ -79,6 +79,8 @@ class AttackTask(Task):
             return {}
         if len(universal) > 1:
             raise ValueError("a run holds one universal perturbation")
+        if self.arguments.by_input:
+            raise ValueError("a universal perturbation serves other inputs, so it takes nothing with a row for each")
         (place, attack), began = universal[0], time.perf_counter()
         if stored is None:
             reads = (read(inputs, i) for i in indices)
@@ -86,7 +88,8 @@ class AttackTask(Task):
             if first is None or first.x is None:
                 raise ValueError("none of the inputs can be read")
             with naming_inputs([inputs.ids[first.index]]):
-                fitted = evaluate(self.model, first.x[None], [first.label], **{**self.options, "attack": attack})
+                options = {**self.on([first.index]).options, "attack": attack}
+                fitted = evaluate(self.model, first.x[None], required([first.label]), **options)
             with replacing(folder / UNIVERSAL, binary=True) as file:
                 np.save(file, np.asarray(fitted.perturbation))
         try:
@@ -106,7 +109,8 @@ class AttackTask(Task):
             result = evaluate(self.model, x, required(labels), progress=advance, **self.options)
         assert result.adversarial is not None
         broken, shape = [i for i, status in enumerate(result.status) if status == "broken"], x.shape[1:]
-        box, layout = Bounds.parse(self.settings["bounds"], shape), layout_of(shape, self._layout)
+        box, layout = Bounds.parse(self.options["bounds"], shape, len(x)), layout_of(shape, self._layout)
+        box = box[torch.tensor(broken, dtype=torch.long, device="cpu")]
         older = is_first_version()  # Its earlier rows have no MSE and no frames, and a part would mislead.
         metrics = {*self.metrics} - ({"mse"} if older else set())
         found = dict(zip(broken, distortions(x[broken], result.adversarial[broken], box, layout, metrics), strict=True))

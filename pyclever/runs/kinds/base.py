@@ -1,19 +1,22 @@
 """What the runner needs to know about a kind of run."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from torch import Tensor
+from torch import Size, Tensor
 
+from pyclever.adapter.structure import structure_of
 from pyclever.arguments import non_negative
 from pyclever.attacks.api import Attack
 from pyclever.columns import Columns
 from pyclever.errors import name_of
-from pyclever.loaders.data.inputs import Inputs
+from pyclever.loaders.data.inputs import Inputs, LabelSet
 from pyclever.methods import Method
+from pyclever.runs.arguments import NAMES, InputArguments
 from pyclever.runs.files import Row
 from pyclever.scoring.radius import parse_radius
 from pyclever.threat.flows import parse_threat
@@ -86,14 +89,29 @@ class Task:
         self.model, self.options = model, dict(options)
         defaults = self.parameters()
         self.check_options(options)
-        self.settings = {
-            name: _plain(name, value) for name, value in {**defaults, **options}.items() if name not in _FREE
+        self.settings: dict[str, Any] = {
+            name: None if name in NAMES else _plain(name, value)  # bind() fills those in.
+            for name, value in {**defaults, **options}.items()
+            if name not in _FREE
         }
         self.defaults = {
             name: _plain(name, value)
             for name, value in defaults.items()
             if name not in _FREE and value is not inspect.Parameter.empty
         }
+
+    def bind(self, inputs: Inputs, shape: Size) -> None:
+        """Check the options that depend on the data, whose first input has this shape."""
+        self.arguments = InputArguments({**self.parameters(), **self.options}, inputs, shape)
+        self.settings |= {name: _plain("", value) for name, value in self.arguments.settings.items()}
+        if structure_of(self.model).rejection and (self.arguments.extras.args or self.arguments.extras.kwargs):
+            raise ValueError("a shield takes no model_args or model_kwargs")
+
+    def on(self, indices: Sequence[int]) -> Self:
+        """The task for these inputs of the data, whose options have their rows alone."""
+        part = copy.copy(self)
+        part.options = {**self.options, **self.arguments.of(indices)}
+        return part
 
     def subjects(self) -> dict[str, Callable[[Tensor], Any]]:
         """The models whose weights identify the run. The first gives the classes."""
@@ -102,7 +120,9 @@ class Task:
     def objects(self) -> dict[str, Any]:
         """All that the settings know by name at most, for the run's description."""
         found: dict[str, Any] = {"model": self.model}
-        for name in (name for name in self.options if name not in _FREE):
+        further = {"model_args": self.arguments.extras.args, "model_kwargs": self.arguments.extras.kwargs}
+        found |= {name: value for name, value in further.items() if value}
+        for name in (name for name in self.options if name not in (*_FREE, *NAMES)):
             listed = value if isinstance(value := self.options[name], list | tuple) else [value]
             for i, one in enumerate(listed):
                 if callable(one) or isinstance(one, Attack):
@@ -127,12 +147,13 @@ class Task:
         raise NotImplementedError
 
 
-def required(labels: Sequence[int | None]) -> list[int]:
+def required(labels: Sequence[int | None]) -> list[Any]:
+    """As y for evaluate()."""
     if None in labels:
         raise ValueError(
             "accuracy needs labels for every input: an array y, a column label, or a folder for each class"
         )
-    return [label for label in labels if label is not None]
+    return [label.on if isinstance(label, LabelSet) else label for label in labels]
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -21,6 +21,8 @@ _ELEMENTS = 2**20  # At once, so that SSIM's moments stay in the cache.
 
 def distortions(x: Tensor, examples: Tensor, box: Bounds, layout: str | None, wanted: Collection[str]) -> list[Row]:
     """For each example, the metrics that have a meaning for it. One that fails has the word FAILED, and a warning."""
+    if box.by_input:
+        return [row for one in _one_by_one(x, examples, box) for row in distortions(*one, layout, wanted)]
     rows: list[Row] = [{} for _ in x]
     size = max(1, _ELEMENTS // x.shape[1:].numel())
     parts = list(zip(x.split(size), examples.to(x.device).split(size), strict=True)) if len(x) else []
@@ -38,6 +40,8 @@ def distortions(x: Tensor, examples: Tensor, box: Bounds, layout: str | None, wa
 
 def frame_distortions(x: Tensor, examples: Tensor, box: Bounds, layout: str, wanted: Collection[str]) -> list[Row]:
     """For each video, each metric's list over its frames."""
+    if box.by_input:
+        return [row for one in _one_by_one(x, examples, box) for row in frame_distortions(*one, layout, wanted)]
     rows: list[Row] = [{} for _ in x]
     time = 1 + layout.index("T")
     for moment in range(x.shape[time]):
@@ -57,6 +61,11 @@ def frame_table(rows: Collection[Row]) -> list[Row]:
         for row in rows
         for frame, figures in enumerate(rows_from(row.get("frames", {})))
     ]
+
+
+def _one_by_one(x: Tensor, examples: Tensor, box: Bounds) -> Iterator[tuple[Tensor, Tensor, Bounds]]:
+    for i in range(len(x)):
+        yield x[i : i + 1], examples[i : i + 1], Bounds(box.lower[i], box.upper[i])
 
 
 def _applicable(shape: torch.Size, box: Bounds, layout: str | None) -> Iterator[tuple[str, Callable[..., Tensor]]]:

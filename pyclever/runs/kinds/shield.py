@@ -1,6 +1,7 @@
 """The rows of a shield's evaluation, with its calibration and its baselines."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -22,6 +23,7 @@ from pyclever.runs.kinds.base import Measured, Summary, Task, required
 from pyclever.runs.kinds.shield_summary import MAIN, summarise
 from pyclever.runs.prefetch import read
 from pyclever.runs.schema import FINITE, NUMBER
+from pyclever.runs.shapes import by_shape, stacked
 from pyclever.threat.flows import FLOW
 
 MOST_TRAINING = 5000
@@ -110,12 +112,11 @@ class ShieldTask(Task):
     def _scores(self, shield: Shield, inputs: Inputs, indices: Sequence[int]) -> Tensor:
         parts = []
         for first in range(0, len(indices), _CHUNK):
-            found = {inputs.ids[i]: x for i in indices[first : first + _CHUNK] if (x := read(inputs, i).x) is not None}
-            if found:
-                with naming_inputs(list(found)):
-                    parts.append(
-                        shield._surveyed(torch.stack(list(found.values())), self.options.get("chunk") or _CHUNK)[1]
-                    )
+            for shape, group in by_shape(read(inputs, i) for i in indices[first : first + _CHUNK]).items():
+                # A shape that the models cannot take gets its error rows later.
+                refusals = () if shape == self.arguments.shape else (RuntimeError, ValueError, AssertionError)
+                with suppress(*refusals), naming_inputs([inputs.ids[one.index] for one in group]):
+                    parts.append(shield._surveyed(stacked(group), self.options.get("chunk") or _CHUNK)[1])
         return torch.cat(parts)
 
     def measure(self, x: Tensor, labels: list[int | None], advance: Callable[[float], object], keep: bool) -> Measured:

@@ -140,7 +140,7 @@ def hugging_faces_own(name, names, x, padding):
     return output.image_embeds @ output.text_embeds.T
 
 
-def test_a_hugging_face_clip_from_a_folder(tmp_path):
+def test_a_hugging_face_clip_from_a_folder(tmp_path, tmp_path_factory):
     transformers = pytest.importorskip("transformers")
     letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz." for end in ("", "</w>")]
     vocabulary = {token: i for i, token in enumerate([*letters, "<|startoftext|>", "<|endoftext|>"])}
@@ -154,6 +154,23 @@ def test_a_hugging_face_clip_from_a_folder(tmp_path):
     expected = hugging_faces_own(tmp_path, NAMES, x, True)
     assert expected.std(0).min() > 0.005
     torch.testing.assert_close(ClipAligner.from_pretrained(tmp_path, NAMES)(x), expected, atol=0.001, rtol=0)
+
+    # A vision tower that was saved apart gives what the whole model gives with that tower inside.
+    whole, tuned = transformers.CLIPModel.from_pretrained(tmp_path), transformers.CLIPVisionModel(config.vision_config)
+    tuned.save_pretrained(vision := tmp_path / "vision")
+    found = ClipAligner.from_pretrained(tmp_path, NAMES, vision=vision)(x)
+    assert (found - expected).abs().max() > 0.01
+    whole.vision_model = getattr(tuned, "vision_model", tuned)
+    whole.save_pretrained(merged := shutil.copytree(tmp_path, tmp_path_factory.mktemp("merged"), dirs_exist_ok=True))
+    torch.testing.assert_close(found, hugging_faces_own(merged, NAMES, x, True), atol=0.001, rtol=0)
+    with pytest.raises(ValueError, match="a vision tower alone"):
+        ClipAligner.from_pretrained(vision, NAMES)
+    transformers.CLIPVisionModelWithProjection(config.vision_config).save_pretrained(vision)
+    with pytest.raises(ValueError, match=r"its own visual_projection"):
+        ClipAligner.from_pretrained(tmp_path, NAMES, vision=vision)
+    transformers.CLIPVisionConfig(**tower, image_size=32, patch_size=8).save_pretrained(vision)
+    with pytest.raises(ValueError, match="its image_size is 32, and not 16"):
+        ClipAligner.from_pretrained(tmp_path, NAMES, vision=vision)
 
 
 def test_siglip_gets_lower_case_from_a_tokeniser_that_keeps_capitals(tmp_path):
