@@ -1,13 +1,14 @@
-"""Runs pyclever shield on the real networks with SigLIP, and rewrites the table of docs/shield.md.
+"""Runs pyclever shield on the real networks with SigLIP and SigLIP 2, and rewrites the table of docs/shield.md.
 
     PYCLEVER_TEST_DATA=... python benchmarks/shielding.py
 
-It takes about twenty minutes on two cores.
+Each aligner takes about twenty minutes on two cores.
 """
 
 import csv
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 import real
 
 RESNET18 = "timm:resnet18.a1_in1k"
+ALIGNERS = {"SigLIP": "google/siglip-base-patch16-224", "SigLIP 2": "google/siglip2-base-patch16-224"}
 COLUMNS = {
     "clean: correct": ("non-adaptive", "clean_accuracy"),
     "clean: rejected": ("non-adaptive", "clean_rejection_ratio"),
@@ -70,15 +72,14 @@ if __name__ == "__main__":
         sys.exit("Set PYCLEVER_TEST_DATA to the folder of real models and data.")
     table = []
     with tempfile.TemporaryDirectory() as scratch:
-        for name, (count, *flags) in cases(Path(scratch)).items():
+        for aligner, (name, (count, *flags)) in product(ALIGNERS, cases(Path(scratch)).items()):
             out = Path(scratch, str(len(table)))
-            flags += ["--aligner", "google/siglip-base-patch16-224", "--steps", 30, "--limit", count, "--out", out]
+            flags += ["--aligner", ALIGNERS[aligner], "--steps", 30, "--limit", count, "--out", out]
             if status := main(["shield", "--quiet", *map(str, flags)]):
                 sys.exit(status)
             with (out / "curve.csv").open(newline="") as file:
                 rows = {(row["defence"], row["attack"]): row for row in csv.DictReader(file)}
             for defence in dict.fromkeys(defence for defence, _ in rows):
-                table.append(
-                    [name, defence, count, *(cell(rows[defence, attack], share) for attack, share in COLUMNS.values())]
-                )
-    publish("shield.md", "measured", ["classifier", "defence", "images", *COLUMNS], table)
+                shares = (cell(rows[defence, attack], share) for attack, share in COLUMNS.values())
+                table.append([aligner, name, defence, count, *shares])
+    publish("shield.md", "measured", ["aligner", "classifier", "defence", "images", *COLUMNS], table)
