@@ -48,8 +48,9 @@ def open_subject(model: Callable[[Tensor], Any], adapter: Adapter, *, adaptive: 
 
 
 def adapted_surrogate(subject: Subject, adapter: Adapter, surrogate: Any) -> Model:
+    output = Output(kind="multi_label") if adapter.output.kind == "multi_label" else Output()
     try:
-        found = replace(adapter, output=Output())(surrogate, transformed=subject.adaptive)
+        found = replace(adapter, output=output)(surrogate, transformed=subject.adaptive)
     except Exception as error:
         error.add_note("This is the surrogate, which must take the inputs of the model that is attacked.")
         raise

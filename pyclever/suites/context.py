@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyclever.adapter.outputs import AsLogits, Output
+from pyclever.adapter.outputs import AsLogits, Output, select
 from pyclever.attacks.api import Attack
 from pyclever.defences.shield.multi import MultiShield
 from pyclever.loaders.data.inputs import Inputs, Item
@@ -86,7 +86,12 @@ class ModelContext:
 
     def _surrogate(self, entry: ModelEntry) -> Any:
         model = load_pair(entry.spec, self._suite.data, self._device).model
-        return model if entry.spec.output == Output() else AsLogits(model, entry.spec.output)
+        output = entry.spec.output
+        if (output.kind == "multi_label") != self._pair.loaded.multi_label:
+            raise ValueError("a model and its surrogate must both be multi-label, or neither")
+        if output.kind == "multi_label":  # evaluate() reads its labels as it does the model's.
+            return lambda x: select(model(x), output.key)
+        return model if output == Output() else AsLogits(model, output)
 
     def _fitting_data(self, entry: AttackEntry) -> tuple[Tensor, list[int | None]]:
         """Its own data, spread evenly; or the inputs that a growing subset would take last."""

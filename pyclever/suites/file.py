@@ -69,6 +69,13 @@ def read_suite(path: Path) -> Suite:
             raise ValueError(
                 "the universal attack needs inputs of its own: give it data, or give [data] a limit or a sample"
             )
+        top_k = whole_number("top_k", values.get("top_k", 1), least=1)
+        if top_k > 1 and (
+            any(one.arguments.get("target") is not None for one in attacks)
+            or any(one.defence == entries.SHIELD for one in defences)
+            or any(one.spec.output.kind == "multi_label" for one in models)
+        ):
+            raise ValueError("top_k goes with no target, no shield and no multi-label model")
         _require_distinct("models", [(one.name,) for one in models])
         _require_distinct("defences", [(NO_DEFENCE,), *((one.name,) for one in defences)])
         _require_distinct("attacks", [(one.name, *map(one.arguments.get, THREAT)) for one in attacks])
@@ -96,7 +103,7 @@ def read_suite(path: Path) -> Suite:
             _clever(top, attacks),
             checked_certify(top),
             common,
-            whole_number("top_k", values.get("top_k", 1), least=1),
+            top_k,
             eight_bit,
             keep,
             metrics,

@@ -1,3 +1,4 @@
+import csv
 import shlex
 import shutil
 import string
@@ -48,6 +49,24 @@ def test_the_embeddings_give_the_logits_of_the_librarys_own_pipeline(tiny, model
     ours = torch.cat([model(x[None]) for x, _ in data])
     torch.testing.assert_close(ours, theirs(tokens["input_ids"], tokens["attention_mask"]).logits)
     assert (data.ids, [label for _, label in data]) == (["a", "b"], [1, 0])
+
+
+@pytest.mark.parametrize("texts", [["good; fun", "bad;", "so, so"], ["```x``` a", "sep=a b", "Total"]])
+def test_a_text_is_not_taken_for_the_tables_syntax(model, texts):
+    with open("texts.csv", "w", newline="") as file:
+        csv.writer(file).writerows([text] for text in ["text", *texts])
+    for (x, _), text in zip(pyclever.load_data("texts.csv", model), texts, strict=True):
+        assert torch.equal(x, model._embed(text))
+
+
+def test_a_suite_attacks_texts(tiny, model):
+    loaded("text,label\nfine,0\nso so,1\n", model)
+    data = '[data]\nsource = "texts.csv"\nbounds = "none"\n'
+    attack = '[[attacks]]\nattack = "pgd"\nnorm = 2\neps = 1\nsteps = 2\n'
+    Path("suite.toml").write_text(f"clever = false\n{data}{attack}[[models]]\nmodel = 'hf:{tiny}'\n")
+    pyclever.bench("suite.toml", "out")
+    assert [(run.failed, len(run.rows())) for run in map(Run.open, Path("out/cells").iterdir())] == [(0, 2)]
+    assert "between the embeddings" in pyclever.report("out").text
 
 
 def test_what_cannot_be_embedded_is_an_error_row_and_totals_are_left_out(model):

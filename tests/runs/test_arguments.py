@@ -239,6 +239,28 @@ def test_top_k_in_a_suite_makes_new_attack_cells_and_no_others():
     }
 
 
+def test_a_multi_label_suite_and_what_top_k_excludes():
+    np.savez("tags.npz", x=np.float32([[0.5, -0.6], [0.1, 0.4], [0.3, 0.3]]), y=[[1, 0], [1, 1], [0, 1]])
+    text = SUITE.format("").replace("people.csv", "tags.npz").replace('build"', 'same"\noutput_kind = "multi_label"')
+    _, runs = cells(text)
+    assert column(runs["attack"], "status") == ["robust", "broken", "misclassified"]
+    assert column(runs["score"], "correct") == [True, True, False]
+    _, runs = cells(text + '[[attacks]]\nattack = "transfer"\nsurrogate = "net.py:same"\neps = 0.4\nsteps = 5\n')
+    assert column(runs["attack"], "status") == ["robust", "broken", "misclassified"]
+    with pytest.raises(ValueError, match="top_k goes with no target"):
+        cells("top_k = 2\n" + text)
+
+
+def test_a_universal_perturbation_takes_one_mask_and_not_one_for_each():
+    x, fitting = torch.rand(3, 3), torch.rand(4, 3)
+    data, attack = (x, (shifted(x)[:, 0] > 0).long()), pyclever.Attack("universal", data=(fitting, [1] * 4))
+    options = {"attack": attack, "eps": 0.5, "steps": 3}
+    pyclever.run("attack", shifted, data, "out", mask=[1, 0, 1], **options)
+    assert (np.load("out/universal.npy") != 0).tolist() == [True, False, True]
+    with pytest.raises(ValueError, match="nothing with a row for each"):
+        pyclever.run("attack", shifted, data, "other", mask=torch.eye(3), **options)
+
+
 def total(x, shift):
     return x.sum(1) + shift
 

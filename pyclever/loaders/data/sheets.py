@@ -16,7 +16,7 @@ ABSENT = ("", "-", "–", "—", "n/a", "na", "nan", "#n/a", "none", "null")
 TOTALS = re.compile(r"(grand |sub-?)?(totals?|sum|mean|median|average|avg\.?|overall)\s*(\(.*\))?(:.*)?", re.IGNORECASE)
 _MOST_BYTES, _FIRST_ROWS = 2**30, 1000
 _NUMBER = re.compile(r"[-+−]?[\d.,]+([eE][-+]?\d+)?")
-_MARKUP = re.compile("sep=|```", re.IGNORECASE)  # Excel's first line, and Markdown's fences.
+_MARKUP = re.compile(r"sep=.?|```\s*\w*", re.IGNORECASE)  # Excel's first line, and Markdown's fences.
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ def read_lines(path: Path, *, legacy: bool = False) -> list[str]:
 def read_sheet(path: Path, find_header: Callable[[list[list[str]]], int], *, legacy: bool = False) -> Sheet:
     """`find_header` picks the header among the first rows that are not empty. What is above it is a title."""
     lines = read_lines(path, legacy=legacy)
-    delimiter = max(";\t,", key=lambda mark: _evenness(lines, mark))
+    only_texts = column_names(lines[:1]) == ["text"]  # Their semicolons are punctuation.
+    delimiter = "," if only_texts else max(";\t,", key=lambda mark: _evenness(lines, mark))
     records = list(read_records(lines, delimiter, path))
     if len(records) > 1:
         records = records[find_header([cells for _, _, cells in records[:_FIRST_ROWS]]) :]
@@ -120,7 +121,7 @@ def read_records(lines: list[str], delimiter: str, path: Path) -> Iterator[tuple
                     csv.reader((re.sub(r'" +(?=[,;\t]|\s*$)', '"', line) for line in own), reader.dialect, strict=True)
                 )
             cells = [cell.strip() for cell in cells]
-            if any(cells) and not _MARKUP.match(cells[0]):
+            if any(cells) and not _is_markup(cells):
                 yield first, reader.line_num, cells
             first = reader.line_num + 1
     except csv.Error as error:
@@ -131,10 +132,15 @@ def read_records(lines: list[str], delimiter: str, path: Path) -> Iterator[tuple
         ) from error
 
 
+def _is_markup(cells: list[str]) -> bool:
+    """A text may well begin as markup does."""
+    return width(cells) == 1 and bool(_MARKUP.fullmatch(cells[0].strip()))
+
+
 def _evenness(lines: list[str], delimiter: str) -> int:
     """How many of the first rows have the commonest number of cells above 1."""
     counts: Counter[int] = Counter()
     with suppress(csv.Error):  # It is the wrong delimiter, or the full reading names the line.
         for cells in csv.reader(lines[:_FIRST_ROWS], delimiter=delimiter, skipinitialspace=True):
-            counts[len(cells)] += len(cells) > 1 and any(cells) and not _MARKUP.match(cells[0])
+            counts[len(cells)] += len(cells) > 1 and any(cells) and not _is_markup(cells)
     return max(counts.values(), default=0)
