@@ -151,10 +151,13 @@ def tolerance():
             model, x = real.model_and_inputs(name, 1000 + inputs)
         each, x = [], x[-inputs:]
         for norm in norms:
-            full, early = (clever(model, x, norm=norm, target="top2", tolerance=one) for one in (None, 0.05))
-            each.append(torch.stack([early.score / full.score, full.points, early.points + WIDER_POINTS]))
-        ratios, most, taken = torch.cat(each, 1)
-        cells = [f"{most.sum() / taken.sum():.1f}×", f"{((ratios - 1).abs() <= 0.1).float().mean():.0%}"]
+            early = clever(model, x, norm=norm, target="top2", tolerance=0.05)
+            full, most = early.score.clone(), early.settings["batches"] * early.settings["samples"]
+            if (stopped := early.points < most).any():  # The others have had the full budget.
+                full[stopped] = clever(model, x[stopped], norm=norm, target="top2").score
+            each.append(torch.stack([early.score / full, early.points + WIDER_POINTS]))
+        ratios, taken = torch.cat(each, 1)
+        cells = [f"{most / taken.mean():.1f}×", f"{((ratios - 1).abs() <= 0.1).float().mean():.0%}"]
         rows.append([name, len(ratios), *cells, f"{(ratios > 1.3).float().mean():.1%}", f"{ratios.max():.2f}"])
         print(*rows[-1], flush=True)
     header = ["network", "scores", "fewer points", "within 10%", "more than 30% above", "largest ratio"]

@@ -54,7 +54,8 @@ class StoppingRule:
         linear = top.maximum(wider_top) <= (1 + 1e-5) * norms.amin(2).minimum(wider_least)
         forecast *= 1 + _REPEAT_SLACK * share_of_repeats(norms).masked_fill(linear, 0)
         forecast = torch.where(top > _HEAVY_TAIL * median, _TAIL_SLACK * forecast, forecast)
-        forecast = forecast.maximum(wider_top / (wider_median / median).nan_to_num(1.0).clamp(1, _MOST_DRIFT))
+        beyond = wider_top / (wider_median / median).nan_to_num(1.0).clamp(1, _MOST_DRIFT)
+        forecast = forecast.maximum((endpoint + beyond) / 2)  # The ball itself may never reach that region.
 
         def score(steepest: Tensor) -> Tensor:
             scores = (margins.values / steepest.maximum(candidates.anchors)).masked_fill(~candidates.alive, math.inf)
