@@ -135,8 +135,10 @@ def precision():
         options = {"target": "top2", "batches": 20, "samples": 4}
         exact, cells = scores(name, 20, 2, precision="float64", **options), []
         for kind in ("float32", "float16", "bfloat16"):
-            errors = (uncapped(scores(name, 20, 2, precision=kind, **options)) / uncapped(exact) - 1).abs()
-            cells.append(by_norm([errors.median(), errors.max()], ".2%"))
+            found = scores(name, 20, 2, precision=kind, **options)
+            errors = (uncapped(found) / uncapped(exact) - 1).abs()
+            ran = found.settings["precision"] == kind
+            cells.append(by_norm([errors.median(), errors.max()], ".2%") if ran else "not used: too inexact")
         rows.append([name, *cells])
     publish("engines.md", "precision", ["network", "float32", "float16", "bfloat16"], rows)
 

@@ -31,6 +31,7 @@ from pyclever.graph.tracing import require_ordinary_model
 from pyclever.threat.balls import Balls
 
 ENGINES = ("plain", "lanes", "folded", "stacked", "compiled", "cuda_graph", "fused_dense", "tensor_core")
+INEXACT = "its gradient norms differ from the original's"
 _PROBE_POINTS = 3
 # The second step of a CUDA graph is the first that replays. Half precision flips a ReLU at more of the points.
 _PROBES = {"cuda_graph": (2 * _PROBE_POINTS, _PROBE_POINTS), "tensor_core": (15, 15)}  # (points, chunk)
@@ -135,7 +136,7 @@ class EngineSelector:
                     return engine
                 reason = "its logits differ from the original's on the probe"
                 continue
-            reason = f"its gradient norms differ from the original's by up to {errors.max():.2%} on the probe"
+            reason = f"{INEXACT} by up to {errors.max():.2%} on the probe"
             if variant.precision and typical.isinf():
                 reason = f"on the probe, its values span more than {variant.precision} can hold"
         raise UnsupportedError(reason)

@@ -12,7 +12,7 @@ from pyclever.engines.gpu_tuning import GpuSearch, chunk_of_tensor_core
 from pyclever.engines.lanes.engine import LANES
 from pyclever.engines.loop import Loop
 from pyclever.engines.run_tuning import CURRENT_RUN
-from pyclever.engines.select import EngineSelector, Variant
+from pyclever.engines.select import INEXACT, EngineSelector, Variant
 from pyclever.engines.trials import Choice, Trials
 from pyclever.errors import UnsupportedError
 from pyclever.graph.symbols import OF_THE_BATCH
@@ -46,7 +46,9 @@ def choose(selector: EngineSelector, balls: Balls, pairs: ClassPairs, request: R
     if request.precision == "bfloat16" and (model.dtype, model.autocast) == (torch.float32, None):
         variants = [Variant("folded", "bfloat16")]
         if not selector.engine(variants[0]):
-            raise UnsupportedError(selector.refusals[variants[0]])
+            if not selector.refusals[variants[0]].startswith(INEXACT):
+                raise UnsupportedError(selector.refusals[variants[0]])
+            variants += _on_a_cpu(selector, request.chunk or 2**62)  # Autocast would be less exact still.
     elif request.engine != "auto":
         if request.engine == "tensor_core" and request.precision in ("tf32", "bfloat16"):
             raise ValueError(f"engine='tensor_core' computes in float16 or float32, and not in {request.precision}")

@@ -13,6 +13,7 @@ from pyclever.backends.base import STREAM_VERSION, Backend
 from pyclever.backends.select import choose_backend
 from pyclever.batch import Batch
 from pyclever.engines.differences import BFLOAT16
+from pyclever.engines.select import INEXACT
 from pyclever.errors import UnsupportedError, warn
 from pyclever.fit.api import warn_if_few
 from pyclever.fit.result import DEFAULT_PENALTY
@@ -67,11 +68,14 @@ def _measured(
     if not on_differences:
         return model, *measure(model, backend, batch, options, advance)
     try:
-        return (exact := replace(model, autocast=None)), *measure(exact, backend, batch, options, advance)
+        score_rows, choices = measure(exact := replace(model, autocast=None), backend, batch, options, advance)
     except UnsupportedError as error:
         score_rows, choices = measure(model, backend, batch, options, advance)
         notes = f"under autocast, and not on differences: {error}", choices["engine_reason"]
         return model, score_rows, {**choices, "engine_reason": "; ".join(filter(None, notes))}
+    if "precision" not in choices and INEXACT in (choices["engine_reason"] or ""):
+        warn("bfloat16 changes this model's gradient norms by more than 5%, so the scores were computed in float32.")
+    return exact, score_rows, {"precision": "float32", **choices}
 
 
 def _warn_of(model: Model) -> None:

@@ -41,3 +41,12 @@ def test_a_model_without_a_graph_runs_under_autocast_and_says_so():
     settings = quick(model, torch.rand(2, 4), precision="bfloat16").settings
     assert (settings["engine"], settings["precision"]) == ("plain", "bfloat16")
     assert settings["engine_reason"].startswith("under autocast, and not on differences: it calls bool")
+
+
+def test_a_model_that_bfloat16_cannot_hold_runs_in_float32_and_warns():
+    model, x = nn.Linear(8, 2), torch.rand(2, 8)
+    model.weight.data = 1 + 0.005 * torch.randn(2, 8)  # The margin's gradient lies in the weights' last bits.
+    with pytest.warns(pyclever.CleverWarning, match="computed in float32"):
+        found = quick(model, x, precision="bfloat16")
+    assert found.settings["precision"] == "float32"
+    assert median_error(found, quick(model, x)) < 1e-4

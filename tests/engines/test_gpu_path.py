@@ -221,7 +221,7 @@ def test_tf32_is_on_for_the_points_and_off_for_the_inputs(device, stopwatch):
     def function(z):
         last[:] = [(len(z), matmul_precision("cuda"))]
         seen.update(last)
-        return model(z)
+        return model(z if z.max() < 9 else -z)  # With a branch it has no graph, so no full chunk is traced.
 
     stopwatch(lambda engine: 100 if engine.model.tf32 else 1000)
     assert quick(function, x.cuda(), target="top2").settings["precision"] == "tf32"
