@@ -119,7 +119,7 @@ def test_reduced_precision_keeps_the_margin_exact_and_warns_when_points_round_aw
     assert not torch.equal(rough.maxima, exact.maxima)
     assert_close(rough.score, exact.score, rtol=0.1)
     with pytest.warns(CleverWarning, match="rounds away"):
-        quick(model, x, norm=1, radius=0.05, precision="bfloat16")
+        quick(model, x, norm=1, radius=0.05, precision="bfloat16", engine="plain")
 
 
 def test_per_channel_bounds_clip_each_channel(x):

@@ -133,7 +133,7 @@ def test_bad_descriptions(options, message):
 
 
 def test_several_labels_a_row_are_never_told_to_take_the_largest():
-    with pytest.raises(ValueError, match=r"several labels.*y\[:, j\]") as caught:
+    with pytest.raises(ValueError, match=r"several labels.*multi_label") as caught:
         evaluate(linear(2, 3), X[:2], torch.tensor([[1.0, 1, 0], [0, 0, 1]]), eps=0.1)
     assert "argmax" not in str(caught.value)
 

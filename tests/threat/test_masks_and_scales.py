@@ -83,6 +83,16 @@ def test_a_masked_network_scores_as_the_network_of_its_free_elements(engine):
         assert_close(found.maxima[i], reduced.maxima[0], rtol=1e-3)
 
 
+@pytest.mark.parametrize("norm", NORMS)
+def test_a_masked_proof_lies_between_the_unmasked_one_and_an_example(norm):
+    model, x = nn.Sequential(nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, 3)), torch.randn(8, 6)
+    mask, options = torch.rand(8, 6).argsort(1) < 4, {"norm": norm, "bounds": None, "scale": torch.rand(6) + 0.5}
+    audit = pyclever.audit(model, x, mask=mask, batches=20, samples=1, steps=20, queries=20, **options)
+    masked, unmasked = (pyclever.certify(model, x, mask=one, **options).radius for one in (mask, None))
+    assert (masked <= audit.attack_distance).all()
+    assert (masked / unmasked).median() > 1.05
+
+
 def test_each_input_keeps_its_own_bounds_and_radius():
     x, upper = torch.full((3, 1), 0.5), torch.tensor([[0.6], [0.8], [1.0]])
 
