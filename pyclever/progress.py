@@ -8,6 +8,7 @@ from typing import Any
 _FORMAT = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} inputs [{elapsed}<{remaining}]"
 # In seconds: the least time that is watched, the most if no input's worth is done, and a rest that is worth announcing.
 _WATCHED, _MOST_WATCHED, _LONG = 10.0, 120.0, 60.0
+_WORTH_STOPPING = 400  # Points. No input stops before 100.
 
 
 @contextmanager
@@ -40,6 +41,7 @@ def reporting(
 def shortcuts_of(settings: Mapping[str, Any]) -> list[str]:
     """What would make a measurement with these arguments quicker. Each argument is a flag of the same name too."""
     stops = "tolerance" in settings and settings["tolerance"] is None and settings["order"] == 1
+    stops = stops and settings["batches"] * settings["samples"] >= _WORTH_STOPPING
     untargeted = "samples" in settings and settings["target"] is None
     return [
         *["set tolerance to 0.05, which stops sampling an input once its score is steady"] * stops,
