@@ -33,6 +33,7 @@ from pyclever.threat.balls import Balls
 ENGINES = ("plain", "lanes", "folded", "stacked", "compiled", "cuda_graph", "fused_dense", "tensor_core")
 INEXACT = "its gradient norms differ from the original's"
 _PROBE_POINTS = 3
+_SHORT_CALL, _LARGE_INPUT = 1024, 2**16  # In points, and in elements.
 # The second step of a CUDA graph is the first that replays. Half precision flips a ReLU at more of the points.
 _PROBES = {"cuda_graph": (2 * _PROBE_POINTS, _PROBE_POINTS), "tensor_core": (15, 15)}  # (points, chunk)
 COMPILED: set[tuple] = set()  # The kernels that this process has.
@@ -57,6 +58,8 @@ class EngineSelector:
     def __init__(self, plain: Loop, balls: Balls, pairs: ClassPairs, points: int) -> None:
         """For a call of so many points in all, of which the balls and the class pairs are typical."""
         self._largest = min(plain.chunk, points)
+        # A probe of lanes takes as long as a whole chunk. In a short call on large inputs, the spot check must do.
+        self._probe_is_costly = points <= _SHORT_CALL and plain.model.shape.numel() >= _LARGE_INPUT
         self.plain, last = plain, pairs.rivals.shape[1] - 1
         self._balls, self._pairs = balls[:1], ClassPairs(pairs.predicted[:1], pairs.rivals[:1, :: max(1, last)])
         self._inputs = balls[:_PROBE_POINTS]
@@ -113,6 +116,13 @@ class EngineSelector:
 
     def _checked(self, variant: Variant) -> Engine:
         probe = _PROBES.get(variant.name, (_PROBE_POINTS, _PROBE_POINTS))
+        if variant.name == "lanes" and self._probe_is_costly:
+            try:
+                return self._build(variant, True)
+            except UnsupportedError:
+                raise
+            except Exception as error:  # The original has run, so whatever this is, the rewrite caused it.
+                raise UnsupportedError(f"the rewrite failed ({first_line(error)})") from error
         if probe not in self._expected:  # If the original model fails, that is the user's to see.
             self._expected[probe] = self._norms(self.plain.engine, *probe)
         expected = self._expected[probe]

@@ -64,6 +64,23 @@ def test_a_block_on_which_the_rewrite_goes_wrong_is_redone_and_reported(monkeypa
     assert_close(result.maxima, quick(model, x, engine="plain").maxima)
 
 
+def test_a_short_call_on_large_inputs_has_no_probe_and_is_still_checked(monkeypatch):
+    counts = []
+
+    def too_steep(engine, job, points, start, absorb=Lanes.absorb):
+        counts.append(points.shape[1])
+        absorb(engine, job, points, start)
+        job.maxima.mul_(1.02)
+
+    model = nn.Sequential(nn.Conv2d(1, 2, 8, 8), nn.ReLU(), nn.Flatten(), nn.Linear(2048, 2))
+    x, options = torch.rand(1, 1, 256, 256), {"samples": 1, "chunk": 32, "engine": "lanes"}
+    monkeypatch.setattr(Lanes, "absorb", too_steep)
+    result = quick(model, x, **options)
+    assert counts == [20]
+    assert result.settings["engine_reason"] == "1 of 1 inputs failed a check of lanes, and were redone on plain"
+    assert_close(result.maxima, quick(model, x, **{**options, "engine": "plain"}).maxima)
+
+
 @pytest.mark.parametrize(("below", "words"), [(1.0, "its logits differ"), (0.1, "4 of 4 inputs failed a check")])
 def test_wrong_logits_show_even_where_the_gradients_agree(monkeypatch, below, words):
     def shifted(model, graph, **options):
