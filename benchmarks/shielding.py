@@ -1,13 +1,12 @@
 """Runs pyclever shield on the real networks with SigLIP and SigLIP 2, and rewrites the table of docs/shield.md.
 
-    PYCLEVER_TEST_DATA=... python benchmarks/shielding.py
+    PYCLEVER_TEST_DATA=... python benchmarks/shielding.py FOLDER
 
-Each aligner takes about twenty minutes on two cores.
+It takes over an hour on one core. The runs are kept in FOLDER, so the same command resumes them.
 """
 
 import csv
 import sys
-import tempfile
 from itertools import product
 from pathlib import Path
 
@@ -68,18 +67,18 @@ def cell(row, name):
 
 
 if __name__ == "__main__":
-    if real.DATA is None:
-        sys.exit("Set PYCLEVER_TEST_DATA to the folder of real models and data.")
+    if real.DATA is None or len(sys.argv) != 2:
+        sys.exit(__doc__)
     table = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for aligner, (name, (count, *flags)) in product(ALIGNERS, cases(Path(scratch)).items()):
-            out = Path(scratch, str(len(table)))
-            flags += ["--aligner", ALIGNERS[aligner], "--steps", 30, "--limit", count, "--out", out]
-            if status := main(["shield", "--quiet", *map(str, flags)]):
-                sys.exit(status)
-            with (out / "curve.csv").open(newline="") as file:
-                rows = {(row["defence"], row["attack"]): row for row in csv.DictReader(file)}
-            for defence in dict.fromkeys(defence for defence, _ in rows):
-                shares = (cell(rows[defence, attack], share) for attack, share in COLUMNS.values())
-                table.append([aligner, name, defence, count, *shares])
+    (scratch := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
+    for aligner, (name, (count, *flags)) in product(ALIGNERS, cases(scratch).items()):
+        out = scratch / str(len(table))
+        flags += ["--aligner", ALIGNERS[aligner], "--steps", 30, "--limit", count, "--out", out]
+        if status := main(["shield", "--quiet", *map(str, flags)]):
+            sys.exit(status)
+        with (out / "curve.csv").open(newline="") as file:
+            rows = {(row["defence"], row["attack"]): row for row in csv.DictReader(file)}
+        for defence in dict.fromkeys(defence for defence, _ in rows):
+            shares = (cell(rows[defence, attack], share) for attack, share in COLUMNS.values())
+            table.append([aligner, name, defence, count, *shares])
     publish("shield.md", "measured", ["aligner", "classifier", "defence", "images", *COLUMNS], table)

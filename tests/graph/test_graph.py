@@ -86,11 +86,14 @@ def accumulating(h):
         (lambda h: h + h.mean((2, 3), keepdim=True), "calls add in an unusual form"),
         (lambda h: F.avg_pool2d(h, 3, 2, 1, count_include_pad=False), "unusual form"),
         (lambda h: h.float().to(h.dtype), "calls float"),
-        (accumulating, "calls add in an unusual form"),
     ],
 )
 def test_opaque_calls_keep_their_edges_and_the_batch_stays_a_symbol(step, reason):
     assert reason in assert_same_function(*after_a_convolution(step)).obstacle()
+
+
+def test_a_sum_that_starts_from_a_batch_of_zeros_is_typed():
+    assert assert_same_function(*after_a_convolution(accumulating)).obstacle() is None
 
 
 def test_a_transformer():

@@ -21,7 +21,7 @@ IMAGES = torch.linspace(0, 1, 384).view(2, 3, 8, 8)
         (IMAGES[0], ValueError, r"batch dimension.*x\[None\]"),
         (IMAGES[0, 0, 0], ValueError, r"batch dimension.*x\[None\]"),
         (IMAGES[:0], ValueError, "empty"),
-        (list(IMAGES), TypeError, "tensor or a NumPy array"),
+        (list(IMAGES), TypeError, "a tensor, a NumPy array or a DataFrame"),
     ],
 )
 def test_bad_inputs(x, error, message):
