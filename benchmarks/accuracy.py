@@ -71,7 +71,8 @@ def steadiness():
             same = (a.target == b.target).numpy()
             exceeded += [(one.maxima.amax(1).numpy() > other.fit.location)[same] for one, other in ((a, b), (b, a))]
         rows.append([name, inputs, by_norm(ratios, ".2f"), f"{np.concatenate(exceeded).mean():.0%}"])
-    publish("fit.md", "steadiness", ["network", "inputs", "seed ratio, L1 / L2 / L∞", "endpoint exceeded"], rows)
+    header = ["network", "inputs", "ratio between seeds, L1 / L2 / L∞", "endpoint exceeded by the other seed"]
+    publish("fit.md", "steadiness", header, rows)
 
 
 def simulation():
@@ -82,8 +83,9 @@ def simulation():
         errors = [f"{np.median(fit.location):+.3f}", f"{np.median(abs(fit.location)):.3f}"]
         shares = [f"{np.mean((fit.low <= 0) & (fit.high >= 0)):.1%}", f"{np.isinf(fit.high).mean():.0%}"]
         rows.append([n, shape, *errors, f"{np.median(-data.max(1)):.3f}", *shares])
-    header = ["maxima", "shape", "median error", "median absolute error", "that of the sample maximum"]
-    publish("fit.md", "simulation", [*header, "interval covers", "no upper end"], rows)
+    header = ["maxima in a fit", "true shape", "median error", "median absolute error"]
+    header += ["absolute error of the largest value", "interval contains the endpoint", "interval has no upper end"]
+    publish("fit.md", "simulation", header, rows)
 
 
 def screening():
@@ -95,12 +97,12 @@ def screening():
             missed.append((uncapped(some) > 1.1 * uncapped(every)).sum())
             kept.append(some.scored.sum() / inputs)
         rows.append([name, inputs, f"{batches} × {samples}", by_norm(missed, ".0f"), by_norm(kept, ".1f")])
-    header = ["network", "inputs", "budget", "over 10% too high, L1 / L2 / L∞", "rivals kept, L1 / L2 / L∞"]
+    header = ["network", "inputs", "budget", "scores over 10% too high, L1 / L2 / L∞", "rivals kept, L1 / L2 / L∞"]
     publish("screening.md", "misses", header, rows)
 
 
 def imagenet():
-    """Five points are too few for the race, so this tests the survey that admits rivals to it."""
+    """Five points are too few to drop any rival, so this tests the survey that admits the rivals."""
     from concurrent.futures import ThreadPoolExecutor
 
     from pyclever.loaders.data.api import load_data
@@ -126,7 +128,8 @@ def imagenet():
     torch.set_num_threads(1)  # Fifteen points fill the lanes of one thread.
     with ThreadPoolExecutor() as pool:
         rows = list(pool.map(compare, NORMS))
-    publish("screening.md", "imagenet", ["norm", "screened over exhaustive score", "rivals admitted, of 999"], rows)
+    header = ["norm", "score with screening ÷ score without", "rivals admitted, of 999"]
+    publish("screening.md", "imagenet", header, rows)
 
 
 def precision():
@@ -162,7 +165,14 @@ def tolerance():
         cells = [f"{most / taken.mean():.1f}×", f"{((ratios - 1).abs() <= 0.1).float().mean():.0%}"]
         rows.append([name, len(ratios), *cells, f"{(ratios > 1.3).float().mean():.1%}", f"{ratios.max():.2f}"])
         print(*rows[-1], flush=True)
-    header = ["network", "scores", "fewer points", "within 10%", "more than 30% above", "largest ratio"]
+    header = [
+        "network",
+        "scores",
+        "saving in points",
+        "within 10% of the full score",
+        "over 30% too high",
+        "largest ratio",
+    ]
     publish("stopping.md", "tolerance", header, rows)
 
 

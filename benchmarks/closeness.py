@@ -58,8 +58,8 @@ def scores():
                 sum(len(found.inputs) for one in each for found in one.findings if found.code == "masked_gradients"),
             ]
         )
-    header = ["network", "inputs", "attack's distance", "CLEVER over it", "contradicted", "refined over it"]
-    publish("reading-scores.md", "closeness", [*header, "clamped", "called masked"], rows)
+    header = ["network", "inputs", "attack distance", "score ÷ distance", "contradicted", "refined score ÷ distance"]
+    publish("reading-scores.md", "closeness", [*header, "clamped", "flagged as masked"], rows)
 
     rows = []
     for label, norm in NORMS.items():
@@ -74,9 +74,9 @@ def scores():
         "radius",
         "capped",
         "contradicted",
-        "score over distance",
+        "score ÷ distance",
         "rank correlation",
-        "pairs ranked as by the attack",
+        "model pairs ranked correctly",
     ]
     publish("reading-scores.md", "radii", header, rows)
 
@@ -122,7 +122,7 @@ def independent():
             shares = [(score > best * 1.0001).float().mean() for score in (ours.clever, ours.refined)]
             figures.append([(ours.attack_distance / best)[best.isfinite()].median(), *shares])
         rows.append([name, *map(by_norm, zip(*figures, strict=True), (".3f", ".0%", ".0%"))])
-    header = ["network", "our distance over foolbox's", "foolbox contradicts CLEVER", "and the refined score"]
+    header = ["network", "our distance ÷ foolbox's", "CLEVER score contradicted", "refined score contradicted"]
     publish("reading-scores.md", "independent", header, rows)
 
 

@@ -69,8 +69,8 @@ def audited():
         found = pyclever.audit(model, x, norm="inf", batches=20, samples=1, radius=0.3).attack_distance
         ratios = found / upper
         table.append([name, f"{ratios.median():.3f}", f"{ratios.max():.3f}", int((found < lower).sum())])
-    header = ["network", "distance over the counterexample's, median", "worst", "below the verified limit"]
-    publish("audit.md", "verified", header, table)
+    header = ["network", "our distance ÷ the counterexample's, median", "largest ratio"]
+    publish("audit.md", "verified", [*header, "examples inside the verified distance"], table)
 
 
 def cases():
