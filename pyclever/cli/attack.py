@@ -15,28 +15,72 @@ def add_threat(parser: argparse.ArgumentParser, attack_role: str = "") -> Any:
     common.add_arguments(parser)
     common.add_keeping(parser)
     add = parser.add_argument_group("the attack").add_argument
-    add("--norm", help="1, 2, inf; 0, whose eps counts elements; or flow, whose eps is in pixels (default: inf)")
-    add("--eps", required=True, nargs="+", action=_Words, help="such as 8/255; several give a curve")
-    add("--steps", type=int, help="of each gradient attack (default: 100)")
-    add("--queries", type=int, help="of each attack that needs no gradients (default: 5000)")
-    add("--restarts", type=int, help="tries of each attack that has a random start (default: 1)")
-    add("--eot", type=int, help="for a random model, the draws behind each gradient (default: 20)")
-    names = f"auto, {', '.join(ATTACKS)} or file.py:function"
-    rules = "several give the worst case; to set their options, which some require, use a suite"
+    add(
+        "--norm",
+        help="the threat model's norm: 1, 2, inf, 0 (eps is the number of changed elements) or flow (eps is a "
+        "displacement in pixels) (default: inf)",
+    )
+    add(
+        "--eps",
+        required=True,
+        nargs="+",
+        action=_Words,
+        help="the perturbation budget, such as 8/255; several values give a curve of accuracy against eps",
+    )
+    add("--steps", type=int, help="the number of iterations of each gradient-based attack (default: 100)")
+    add("--queries", type=int, help="the query budget of each black-box attack, per input (default: 5000)")
+    add("--restarts", type=int, help="the number of runs of each attack that starts at a random point (default: 1)")
+    add(
+        "--eot",
+        type=int,
+        help="for a random model, the number of draws over which each gradient is averaged (default: 20)",
+    )
+    names = f"one or more of auto, {', '.join(ATTACKS)} or file.py:function"
+    rules = (
+        "with several attacks, the worst case for each input counts; attack options, which universal and transfer "
+        "require, can be set only in a suite file"
+    )
     add("--attack", nargs="+", default=["auto"], help=f"{attack_role}{names}; {rules} (default: auto)")
-    add("--eight-bit", action="store_true", help="round the examples to 256 levels before they are judged")
+    add(
+        "--eight-bit",
+        action="store_true",
+        help="round the adversarial examples to 8 bits (256 levels) before checking whether they fool the model",
+    )
     return add
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = add_threat(parser)
-    common.add_certifying(parser, "add certified accuracy, and attack only what is not proved")
-    add("--target", type=common.index_or_name, help="a class index, top2, least_likely or random (default: untargeted)")
-    add("--top-k", type=int, metavar="K", help="an input is correct while its label is among the K first (default: 1)")
-    add("--transform", metavar="SPEC", help="file.py:function, a step without gradients before the model")
+    common.add_certifying(parser, "also report certified accuracy, and attack only the inputs that are not certified")
+    add(
+        "--target",
+        type=common.index_or_name,
+        help="the attack's target: a class index, top2, least_likely or random (default: untargeted)",
+    )
+    add(
+        "--top-k",
+        type=int,
+        metavar="K",
+        help="count an input as correct if its label is among the K largest logits (default: 1)",
+    )
+    add(
+        "--transform",
+        metavar="SPEC",
+        help="a non-differentiable preprocessing step, as file.py:function; attacks use BPDA for it",
+    )
     names = f"{', '.join(DEFENCES)} or file.py:function"
-    add("--defence", nargs="+", metavar=("NAME", "OPTION=X"), help=f"{names}; such as: jpeg quality=50")
-    add("--non-adaptive", dest="adaptive", action="store_false", help="attack blindly, without the defence")
+    add(
+        "--defence",
+        nargs="+",
+        metavar=("NAME", "OPTION=X"),
+        help=f"a defence and its options, such as: jpeg quality=50. NAME is {names}",
+    )
+    add(
+        "--non-adaptive",
+        dest="adaptive",
+        action="store_false",
+        help="compute the attack on the undefended model, and then test its examples on the defended one",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

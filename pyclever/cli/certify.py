@@ -1,4 +1,4 @@
-"""Prove a radius for each input of a data set, or certified accuracy at one eps."""
+"""Compute a certified radius for each input of a data set, or the certified accuracy at one eps."""
 
 import argparse
 from typing import Any
@@ -10,17 +10,35 @@ FLAGS = ("norm", "eps", "target", "method", "samples", "confidence")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_arguments(parser)
-    add = parser.add_argument_group("the proof").add_argument
-    add("--norm", help="1, 2 or inf (default: inf, and 2 with --sigma)")
-    add("--eps", type=common.number, help="the one radius to prove, such as 8/255 (default: find the largest)")
+    add = parser.add_argument_group("the certificate").add_argument
+    add("--norm", help="the norm of the radius: 1, 2 or inf (default: inf, or 2 with --sigma)")
     add(
-        "--target", type=common.index_or_name, help="a class index, top2, least_likely or random (default: all classes)"
+        "--eps",
+        type=common.number,
+        help="certify only this radius, such as 8/255 (default: search for the largest radius that can be certified)",
     )
-    add("--method", help="interval, crown or alpha-crown (default: crown, and smoothing with --sigma)")
+    add(
+        "--target",
+        type=common.index_or_name,
+        help="certify against one class only: a class index, top2, least_likely or random (default: all classes)",
+    )
+    add(
+        "--method",
+        help="the method of bound propagation: interval, crown or alpha-crown (default: crown, or smoothing with "
+        "--sigma)",
+    )
     add = parser.add_argument_group("randomised smoothing, for any model").add_argument
-    add("--sigma", type=common.number, help="certify the classifier smoothed with Gaussian noise of this size")
-    add("--samples", type=int, help="noisy copies of each input (default: 10000)")
-    add("--confidence", type=common.number, help="the probability that a radius holds (default: 0.999)")
+    add(
+        "--sigma",
+        type=common.number,
+        help="certify the classifier smoothed with Gaussian noise of this standard deviation",
+    )
+    add("--samples", type=int, help="the number of noisy copies of each input (default: 10000)")
+    add(
+        "--confidence",
+        type=common.number,
+        help="the probability with which each certified radius holds (default: 0.999)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -30,7 +48,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.sigma is not None:
         arguments.norm = arguments.norm or "2"
     elif arguments.method == "smoothing" or arguments.samples is not None or arguments.confidence is not None:
-        raise ValueError("--method smoothing, --samples and --confidence need --sigma, the size of the noise")
+        raise ValueError(
+            "--method smoothing, --samples and --confidence need --sigma, the standard deviation of the noise"
+        )
 
     def setup(*_: object) -> tuple[DefenceSpec | None, dict[str, Any]]:
         return None if arguments.sigma is None else DefenceSpec("smoothing", {"sigma": arguments.sigma}), {}

@@ -1,4 +1,4 @@
-"""Say which backends work on this machine, and why the others don't."""
+"""Show the installed versions, which backends work on this machine, and why the others do not."""
 
 import argparse
 import json
@@ -14,7 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check",
         action="store_true",
-        help="also test the engines on this machine's GPU, or without one on its CPU: about a minute",
+        help="also test the accuracy and speed of the gradient engines, on the GPU if there is one and otherwise on "
+        "the CPU; this takes about a minute",
     )
 
 
@@ -29,8 +30,20 @@ def run(arguments: argparse.Namespace) -> None:
     versions = {name: _version(name) for name in ("torch", "triton", "numpy", "scipy", "timm")}
     card, backends = torch.cuda.get_device_name(gpu) if gpu else None, {}
     for name, device, detail in (
-        ("native", cpu, lambda: f"{core().instruction_set()}, {thread_count()} threads; the default on a CPU"),
-        ("triton", gpu or cpu, lambda: "the default on CUDA" if gpu else "in Triton's interpreter, for testing"),
+        (
+            "native",
+            cpu,
+            lambda: f"C++ kernels ({core().instruction_set()}, {thread_count()} threads); the default on a CPU",
+        ),
+        (
+            "triton",
+            gpu or cpu,
+            lambda: (
+                "GPU kernels; the default on CUDA"
+                if gpu
+                else "GPU kernels run on the CPU by Triton's interpreter, for testing only"
+            ),
+        ),
         ("reference", cpu, lambda: "plain PyTorch and SciPy, on any device; slow"),
     ):
         reason = obstacle(name, device, torch.float32)
@@ -40,6 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"pyclever {pyclever.__version__}, Python {platform.python_version()}, {platform.machine()}")
         print(", ".join(f"{name} {version}" for name, version in versions.items()))
         print(f"CUDA device: {card or 'none'}\n")
+        print("Backends, which sample the points and compute the gradient norms:")
         for name, state in backends.items():
             print(f"{name:<10} {'works' if state['works'] else 'unavailable'}: {state['detail']}")
     rows = _checked(gpu or cpu, shown=not arguments.json) if arguments.check else []
@@ -53,9 +67,9 @@ def _checked(device: Any, *, shown: bool) -> list[dict[str, Any]]:
     from pyclever.diagnostics.selftest import self_test
 
     say = print if shown else lambda *_, **__: None
-    say(f"\nSelf-test on {device}, with random weights and nine rivals.")
-    say("The error is the median one of the gradient norms, against the reference backend in float64.")
-    say("The speed is that of a whole call, against a batched PyTorch loop at its best chunk.\n")
+    say(f"\nSelf-test on {device}, on networks with random weights and ten classes.")
+    say("error: the median relative error of the gradient norms, compared with the reference backend in float64.")
+    say("speed: the speed-up of a whole clever() call over a batched PyTorch loop at its best batch size.\n")
     say(f"{'network':<13}{'engine':<13}{'precision':<11}{'error':>9}{'speed':>8}", flush=True)
     rows = []
     for row in self_test(device):

@@ -1,4 +1,4 @@
-"""Put a classifier behind Multi-Shield, and measure it clean, under a non-adaptive attack and under an adaptive one."""
+"""Defend a classifier with Multi-Shield, and evaluate it on clean inputs and under non-adaptive and adaptive attack."""
 
 import argparse
 from typing import Any
@@ -10,7 +10,12 @@ _ALIGNER = "ViT-B-32/laion2b_s34b_b79k"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = attack.add_threat(parser, "the non-adaptive attack: ")
-    add("--non-adaptive", dest="adaptive", action="store_false", help="skip the adaptive attack, which is the slow one")
+    add(
+        "--non-adaptive",
+        dest="adaptive",
+        action="store_false",
+        help="run only the non-adaptive attack, and skip the slower adaptive attack",
+    )
     group = parser.add_argument_group("the shield")
     add = group.add_argument
     add(
@@ -18,26 +23,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--clip",
         default=_ALIGNER,
         metavar="NAME",
-        help=f"an open_clip or Hugging Face model, its folder, or file.py:function (default: {_ALIGNER})",
+        help="the image-text model: an open_clip or Hugging Face name, a folder, or file.py:function (default: "
+        f"{_ALIGNER})",
     )
-    add("--aligner-vision", metavar="NAME", help="a Hugging Face vision tower that was fine-tuned apart from it")
+    add(
+        "--aligner-vision",
+        metavar="NAME",
+        help="a separately fine-tuned Hugging Face vision tower, which replaces the aligner's own",
+    )
     add(
         "--template",
         action="append",
-        help='such as "a drawing of a {}."; may be repeated (default: "a photo of a {}.")',
+        help='a prompt template, such as "a drawing of a {}."; may be repeated (default: "a photo of a {}.")',
     )
     level = group.add_mutually_exclusive_group().add_argument
-    level("--threshold", type=float, default=0.0, help="reject above this rejection score (default: 0)")
+    level(
+        "--threshold",
+        type=float,
+        default=0.0,
+        help="reject an input whose rejection score is above this value (default: 0)",
+    )
     level(
         "--rejection-rate",
         type=common.number,
         metavar="SHARE",
-        help="set the threshold to reject this share of the clean inputs",
+        help="calibrate the threshold so that this fraction of the clean inputs is rejected",
     )
     add(
         "--baselines",
         metavar="PATH",
-        help="training data: fit both kinds of Neural Rejection, and compare",
+        help="training data on which to fit Neural Rejection and Deep Neural Rejection, which are then evaluated as "
+        "baselines",
     )
 
 

@@ -13,8 +13,8 @@ from pyclever.runs.thumbnails import write_thumbnails
 
 FEWEST_FOR_CHANCE = 20
 EMBEDDED = (
-    "Distances are between the embeddings of a text's tokens, taken together. They say nothing sure about changing a "
-    "word, and compare only within one table of embeddings."
+    "Distances are measured between the embeddings of a text's tokens, over all its tokens together. They give no "
+    "guarantee about replacing a word, and are comparable only between models that use the same embedding table."
 )
 
 
@@ -53,7 +53,7 @@ def write_summary(folder: Folder, task: Task, inputs: Inputs, chosen: Sequence[i
     for note in notes_on(manifest["settings"], measured):
         lines += ["", *textwrap.wrap(note, 116)]
     if errors:
-        warn(f"{len(errors)} of {len(rows)} inputs had an error. Running again tries them again.")
+        warn(f"{len(errors)} of {len(rows)} inputs had an error. Running the same command again retries them.")
         lines += [
             "",
             f"Errors: {len(errors)} of {len(rows)} inputs",
@@ -61,7 +61,9 @@ def write_summary(folder: Folder, task: Task, inputs: Inputs, chosen: Sequence[i
         ]
     tuning: Row = next((line["tuning"] for line in folder.lines() if "tuning" in line), {})
     settings = {**manifest["sources"], **manifest["settings"], **manifest["state"], **tuning}
-    lines += ["", "Settings", *(f"  {key:<16} {value}" for key, value in settings.items())]
+    # None is an option that was not set, except that bounds=None is a choice: the default is (0, 1).
+    stated = {key: value for key, value in settings.items() if value is not None or key == "bounds"}
+    lines += ["", "Settings", *(f"  {key:<16} {value}" for key, value in stated.items())]
     with replacing(folder.path / SUMMARY) as file:
         file.write("\n".join(map(printable, lines)) + "\n")
     for name, table in summary.tables.items():
@@ -88,11 +90,15 @@ def notes_on(settings: Mapping[str, Any], rows: Sequence[Row]) -> list[str]:
     shapes, top_k = {tuple(row.get("shape", ())) for row in rows}, settings.get("top_k", 1)
     notes = {
         EMBEDDED: settings.get("embedded"),
-        "Only the elements that the mask allows may change.": settings.get("mask"),
-        "Distances and eps are in units of the scale.": settings.get("scale"),
-        f"An input is correct while its label is among the {top_k} largest logits.": top_k > 1,
-        "The model is multi-label, and any flipped label is a change.": settings.get("output_kind") == "multi_label",
-        f"The inputs have {len(shapes)} shapes, and a distance covers more elements in a larger one.": len(shapes) > 1,
+        "Only the input elements that the mask allows may be perturbed.": settings.get("mask"),
+        "Distances and eps are in units of the scale: the perturbation is divided by the scale.": settings.get("scale"),
+        f"An input counts as correct if its label is among the {top_k} largest logits.": top_k > 1,
+        "The model is multi-label: flipping any one label counts as a change of the prediction.": settings.get(
+            "output_kind"
+        )
+        == "multi_label",
+        f"The inputs have {len(shapes)} shapes. Distances are not directly comparable between shapes, because a "
+        "larger input has more elements.": len(shapes) > 1,
     }
     return [note for note, applies in notes.items() if applies]
 

@@ -65,6 +65,9 @@ def test_results_and_summary(score, monkeypatch):
     ):
         assert re.search(text, out)
     assert out.count("not certificates") == 1
+    assert re.search(r"Settings\n(  .*\n)*  bounds +\[0\.0, 1\.0\]", out)
+    assert "None" not in out
+    assert json.loads(Path("run/summary.json").read_text())["settings"]["mask"] is None
     assert out.startswith(Path("run/summary.txt").read_text())
     assert [row["correct"] for row in rows()] == ["True", "False", "True"]
 

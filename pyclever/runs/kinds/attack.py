@@ -78,9 +78,12 @@ class AttackTask(Task):
         if not (universal := self._named("universal")):
             return {}
         if len(universal) > 1:
-            raise ValueError("a run holds one universal perturbation")
+            raise ValueError("a run can use only one universal attack")
         if self.arguments.by_input:
-            raise ValueError("a universal perturbation serves other inputs, so it takes nothing with a row for each")
+            raise ValueError(
+                "a universal perturbation is shared by all inputs, so it takes nothing with a row for each input, "
+                "such as a mask, bounds or model arguments"
+            )
         (place, attack), began = universal[0], time.perf_counter()
         if stored is None:
             reads = (read(inputs, i) for i in indices)
@@ -136,17 +139,17 @@ class AttackTask(Task):
         names = [*SHARES, *(["target_hit_rate"] if self.settings["target"] is not None else [])]
         names += ["certified_accuracy"] if self.settings["certify"] else []
         title = f"{norm_name(self.settings['norm'])}{'' if adaptive else ' non-adaptive'} attacks on {len(rows)} inputs"
-        lines = [f"{title}, with {LEVEL:.0%} intervals. {CAVEAT}", ""]
+        lines = [f"{title}, with {LEVEL:.0%} confidence intervals in brackets.", CAVEAT, ""]
         table = [[f"{figures.eps:.4g}", *(shown(figures, name) for name in names)] for figures in curve]
         lines += aligned([["eps", *(name.replace("_", " ") for name in names)], *table])
         statuses, broken = Counter(row["status"] for row in rows), [row for row in rows if row["status"] == "broken"]
-        lines += ["", f"  at eps {curve[-1].eps:.4g}: {_counted(statuses)}"]
+        lines += ["", f"  inputs at eps {curve[-1].eps:.4g}: {_counted(statuses)}"]
         if broken:
             lines.append(f"  broken first by: {_counted(Counter(row['attack'] for row in broken))}")
         means = {name: mean for name in METRICS if (mean := mean_of(broken, name)) is not None}
         if means:
             listed = (f"{name} {mean if mean == FAILED else format(mean, '.4g')}" for name, mean in means.items())
-            lines.append(f"  their examples' means: {', '.join(listed)}")
+            lines.append(f"  mean distortion of the adversarial examples: {', '.join(listed)}")
         tables = {CURVE: [{"eps": figures.eps, **statistics_of(figures, names)} for figures in curve]}
         tables[FRAMES] = frame_table(broken)
         unknown = any(math.isnan(figures.robust_accuracy) for figures in curve)

@@ -16,6 +16,7 @@ from pyclever.certification.result import rounded_down
 from pyclever.errors import name_inputs
 from pyclever.evaluation.figures import interval, with_interval
 from pyclever.runs.files import Row, number
+from pyclever.runs.kinds.accuracy import aligned
 from pyclever.runs.kinds.base import Measured, Summary
 from pyclever.runs.kinds.score import ScoreTask, fit_columns
 from pyclever.runs.schema import NUMBER
@@ -46,37 +47,33 @@ class AuditTask(ScoreTask):
         concerned = {code: [i for i, row in enumerate(rows) if code in row["findings"].split()] for code in MESSAGES}
         scored = [row for row in rows if not math.isnan(row["score"])]
         found = [row for row in rows if math.isfinite(row["attack_distance"])]
-        lines = [
-            "",
-            "Against real adversarial examples",
-            f"  examples      found for {len(found)} of {len(rows)} inputs",
-        ]
+        table = [["adversarial examples", f"found for {len(found)} of {len(rows)} inputs"]]
         statistics = dict.fromkeys(("refined_median", "distance_median", "contradicted"), math.nan)
         if scored:
             hits = len(concerned["contradicted"])
             statistics["contradicted"] = hits / len(scored)
             share = with_interval(hits / len(scored), interval(hits, len(scored)))
-            lines.append(f"  contradicted  {hits} of {len(scored)} CLEVER scores: {share}")
-            lines.append(f"  clamped       {sum(row['audit_status'] == 'clamped' for row in rows)} refined scores")
+            clamped = sum(row["audit_status"] == "clamped" for row in rows)
+            table += [
+                ["contradicted", f"{hits} of {len(scored)} CLEVER scores are above the attack distance: {share}"],
+                ["clamped", f"{clamped} refined scores had to be lowered to the attack distance"],
+            ]
         if right := [row for row in scored if row["correct"] is not False]:
             for name, column in (("refined", "refined"), ("distance", "attack_distance")):
                 statistics[f"{name}_median"] = median(row[column] for row in right)
-            lines.append(
-                "  medians       "
-                + ", ".join(f"{name} {statistics[f'{name}_median']:.4g}" for name in ("refined", "distance"))
-            )
+            table += [
+                ["median refined score", f"{statistics['refined_median']:.4g}"],
+                ["median attack distance", f"{statistics['distance_median']:.4g}"],
+            ]
         if self.settings["certify"] and right:
             radii = (number(row.get("certified_radius")) for row in right)
             statistics["certified_median"] = median(0.0 if math.isnan(one) else one for one in radii)
-            lines.append(
-                f"  proved        {rounded_down(statistics['certified_median'])} in the median, and more than CLEVER "
-                f"for {len(concerned['below_certificate'])} inputs"
-            )
+            radius, above = rounded_down(statistics["certified_median"]), len(concerned["below_certificate"])
+            table.append(["certified radius", f"{radius} in the median, and more than CLEVER for {above} inputs"])
         if pairs := [row for row in found if not math.isnan(row["score"]) and row["attack_distance"] > 0]:
             ratios = (median(row[column] / row["attack_distance"] for row in pairs) for column in ("score", "refined"))
-            lines.append(
-                "  tightness     CLEVER {:.2f} and refined {:.2f} of the distance, in the median".format(*ratios)
-            )
+            table.append(["score / attack distance", "CLEVER {:.2f}, refined {:.2f} (median ratios)".format(*ratios)])
+        lines = ["", "Comparison with the nearest adversarial examples found", *aligned(table)]
         lines += ["", "Findings" if any(concerned.values()) else "No findings"]
         for code, inputs in concerned.items():
             if inputs:

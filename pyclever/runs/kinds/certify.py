@@ -69,12 +69,17 @@ class CertifyTask(Task):
             radii = [row["radius"] for row in weakest]
             statistics |= {name: float(np.quantile(radii, q)) for name, q in _QUANTILES.items()}
             statistics["mean"] = float(np.mean(radii))
-            table.append(["mean", rounded_down(statistics["mean"])])
+            table.append(["mean radius", rounded_down(statistics["mean"])])
             table.append(["quantiles", "   ".join(f"{name} {rounded_down(statistics[name])}" for name in _QUANTILES)])
             if wrong := len(rows) - failed - len(weakest):
-                table.append(["apart", f"{wrong} misclassified"])
+                table.append(["left out", f"{wrong} misclassified, not counted in the mean and the quantiles"])
         title = f"{norm_name(settings['norm'])} certificates of {len(rows)} inputs, by {settings['method']}."
-        lines = [f"{title} {claim(settings)}", "", *aligned(table), *(["", "Weakest inputs"] if weakest else [])]
+        lines = [
+            f"{title} {claim(settings)}",
+            "",
+            *aligned(table),
+            *(["", "Weakest inputs (certified radius, id)"] if weakest else []),
+        ]
         lines += [f"  {rounded_down(row['radius']):<10} {row['id']}" for row in weakest[:5]]
         failure = None if failed < len(rows) else f"no input has a result; the status column of {RESULTS} says why"
         return Summary(lines, statistics, failed, accuracy, weakest, failure=failure)

@@ -31,14 +31,15 @@ _HEADER = (
     "attack",
     "correct",
     "rejected",
-    "accepted, wrong",
+    "accepted but wrong",
     "correct or rejected",
     "strict robust",
     "accuracy if accepted",
 )
 _LEGEND = (
-    '"Correct or rejected" is the paper\'s count. It and strict robust accuracy count abstaining under attack as a',
-    "success. A non-adaptive attack knows nothing of the defence, and flatters it.",
+    '"Correct or rejected" is the metric of the Multi-Shield paper. "Strict robust" counts the inputs that are',
+    "accepted and correct when clean, and never accepted with a wrong class under attack. Both count a rejection",
+    "under attack as a success. A non-adaptive attack ignores the defence, so it overstates the defence's robustness.",
 )
 
 
@@ -48,7 +49,9 @@ def summarise(rows: Sequence[Row], settings: Mapping[str, Any], thresholds: Mapp
     curves = {key: curve_of(rows, some, budgets, key[1] != "non-adaptive") for key, some in outcomes.items()}
 
     lines = [
-        f"{norm_name(settings['norm'])} eps {budgets[-1]:.4g}, {len(rows)} inputs, {LEVEL:.0%} intervals. {CAVEAT}"
+        f"{norm_name(settings['norm'])} eps {budgets[-1]:.4g}, {len(rows)} inputs, with {LEVEL:.0%} confidence "
+        "intervals in brackets.",
+        CAVEAT,
     ]
     for name, threshold in thresholds.items():
         table = [_HEADER, ["none (clean)", *(one and shown(curves[name, attacks[0]][-1], one) for one in _CLEAN)]]
@@ -63,12 +66,12 @@ def summarise(rows: Sequence[Row], settings: Mapping[str, Any], thresholds: Mapp
         "",
         *_LEGEND,
         "",
-        "Each model alone",
+        "Each model alone, without the shield",
         *aligned([["model", *(name.replace("_", " ") for name in SHARES)], *alone]),
     ]
     lines += [
         "",
-        f"Candidates that {MAIN} accepted",
+        f"Candidates (the points that the attacks proposed) that {MAIN} accepted",
         *aligned([[attack, _accepted(outcomes[MAIN, attack])] for attack in attacks]),
     ]
     if len(budgets) > 1:
@@ -76,7 +79,7 @@ def summarise(rows: Sequence[Row], settings: Mapping[str, Any], thresholds: Mapp
             [f"{eps:.4g}", *(shown(curves[MAIN, attack][i], "rejection_ratio") for attack in attacks)]
             for i, eps in enumerate(budgets)
         ]
-        lines += ["", f"Share that {MAIN} rejected", *aligned([["eps", *attacks], *ratios])]
+        lines += ["", f"Share of the inputs that {MAIN} rejected", *aligned([["eps", *attacks], *ratios])]
 
     statistics = statistics_of(curves[MAIN, attacks[0]][-1], filter(None, _CLEAN))
     for attack in attacks:
@@ -108,7 +111,7 @@ def summarise(rows: Sequence[Row], settings: Mapping[str, Any], thresholds: Mapp
             key=lambda row: row["non_adaptive_status"] != "broken",
         ),
         tables,
-        "an attack failed on some inputs, so figures are unknown" if unknown else None,
+        "an attack failed on some inputs, so the figures under attack are unknown" if unknown else None,
     )
 
 
