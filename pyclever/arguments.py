@@ -55,7 +55,7 @@ def positive_number(name: str, value: Any, *, most: float = math.inf) -> float:
 def height_and_width(name: str, value: Any) -> tuple[int, int]:
     sides = value if isinstance(value, tuple | list) else (value, value)
     if len(sides) != 2:
-        raise ValueError(f"{name} must be one side, or a height and a width, got {value!r}")
+        raise ValueError(f"{name} must be a single number for both sides, or a pair (height, width), got {value!r}")
     return whole_number(name, sides[0], least=1), whole_number(name, sides[1], least=1)
 
 
@@ -96,7 +96,7 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
 def require_known(owner: str, kind: str, names: Collection[str], known: Collection[str]) -> None:
     for name in (name for name in names if name not in known):
         close = difflib.get_close_matches(name, known, 1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"It takes {', '.join(known) or 'none'}."
+        hint = f"Did you mean {close[0]!r}?" if close else f"The accepted names are: {', '.join(known) or 'none'}."
         raise TypeError(f"{owner} has no {kind} {name!r}. {hint}")
 
 

@@ -41,7 +41,10 @@ class Batch:
         box = box.with_mask(parse_mask(mask, x.shape, features), x.ndim)
         if box.free is not None and len(stuck := (~box.free.flatten(1).any(1)).nonzero().flatten()):
             where = f"of {name_inputs(stuck.tolist())}" if len(box.free) > 1 else "of any input"
-            raise ValueError(f"the mask and the bounds let no element {where} change")
+            raise ValueError(
+                f"the mask and the bounds let no element {where} change, so there is nothing to perturb. Allow at "
+                "least one element in the mask, or widen the bounds."
+            )
         extras = replace(Extras.parse(model_args, model_kwargs, len(x)), free=box.free)
         if scale is None:
             return cls(x, box, extras, (x, box), features)
@@ -74,7 +77,9 @@ class Batch:
 
     def require_no_arguments(self, what: str) -> None:
         if self.extras.args or self.extras.kwargs:
-            raise ValueError(f"{what} takes no model_args or model_kwargs")
+            raise ValueError(
+                f"{what} takes no model_args or model_kwargs, because it calls its models with the input alone"
+            )
 
     def restored(self, examples: Tensor | None) -> Tensor | None:
         """Points (N, ...) on the CPU, in the user's units. An element that did not move keeps its exact value."""
@@ -103,7 +108,7 @@ def by_feature(name: str, value: Any, features: tuple[str, ...] | None) -> Any:
         return _in_order(name, value, features)
     if features is None:
         if isinstance(value, Mapping):
-            raise TypeError(f"{name} names features, so x must be a DataFrame")
+            raise TypeError(f"{name} refers to features by name, so x must be a DataFrame")
         return value.to_numpy(copy=True)
     named = {str(key): one for key, one in value.items()}
     _require_all(name, list(named), features)
@@ -134,12 +139,14 @@ def parse_mask(mask: Any, shape: torch.Size, features: tuple[str, ...] | None) -
         return None
     if isinstance(mask, list | tuple | set) and mask and all(isinstance(one, str) for one in mask):
         if features is None:
-            raise TypeError("mask names features, so x must be a DataFrame")
+            raise TypeError("mask refers to features by name, so x must be a DataFrame")
         _require_known("mask", list(mask), features)
         mask = [feature in mask for feature in features]
     found = _as_tensor("mask", by_feature("mask", mask, features))
     if not ((found == 0) | (found == 1)).all():
-        raise ValueError("mask must hold booleans, with True for an element that may change. For weights, use scale=.")
+        raise ValueError(
+            "mask must hold booleans, with True for an element that may change. To weight the elements, use scale=."
+        )
     if not broadcasts(found.shape, shape):
         hint = " For a mask of tokens, pass mask[..., None]." if found.shape == shape[:-1] else ""
         raise ValueError(f"a mask of shape {tuple(found.shape)} does not broadcast to x of shape {tuple(shape)}.{hint}")

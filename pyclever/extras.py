@@ -10,6 +10,6 @@ def optional_module(name: str, *, extra: str, purpose: str) -> ModuleType:
         return import_module(name)
     except (ImportError, RuntimeError) as error:  # torchvision raises RuntimeError beside the wrong torch.
         raise ImportError(
-            f"{purpose} needs {name}, which does not import ({first_line(error)}). "
-            f'Run pip install ".[{extra}]" in the pyclever checkout.'
+            f"{purpose} needs the package {name}, which cannot be imported ({first_line(error)}). Run pip install "
+            f'".[{extra}]" in the pyclever checkout.'
         ) from error

@@ -32,7 +32,7 @@ def time_axis(shape: Sequence[int], named: str | None, purpose: str) -> int:
     if (layout := layout_of(shape, named)) is None:
         remedy = ' Pass layout="CTHW" or "TCHW".' if len(shape) == 4 else ""
         raise ValueError(
-            f"{purpose} is for videos, and finds no time axis in an input of shape {tuple(shape)}.{remedy}"
+            f"{purpose} is for videos, but no time axis was found in an input of shape {tuple(shape)}.{remedy}"
         )
     return layout.index("T")
 
@@ -47,8 +47,8 @@ def require_sides_last(shape: Sequence[int], purpose: str) -> None:
         raise ValueError(f"{purpose} is for images or videos, but one input has the shape {tuple(shape)}")
     if has_channels_last(shape):
         raise ValueError(
-            f"{purpose} takes the last two axes for height and width, but the shape {tuple(shape)} seems to end in "
-            "channels: put those first, and move them back inside the model"
+            f"{purpose} treats the last two axes as height and width, but the shape {tuple(shape)} seems to end in "
+            "channels. Pass the inputs with the channels first, and permute them back inside the model."
         )
 
 
@@ -57,7 +57,7 @@ def as_frames(x: Tensor, layout: str | None) -> Tensor:
     if x.ndim in (3, 4):
         return x[:, None] if x.ndim == 4 else x[:, None, None]
     if x.ndim != 5:
-        raise ValueError(f"this needs images or videos, but one input has the shape {tuple(x.shape[1:])}")
+        raise ValueError(f"this operation needs images or videos, but one input has the shape {tuple(x.shape[1:])}")
     return x if time_axis(x.shape[1:], layout, "working frame by frame") == 0 else x.transpose(1, 2)
 
 

@@ -19,8 +19,8 @@ class Method:
         version = self.latest if pinned is None else pinned.get(self.name, 1)
         if version > self.latest:
             raise ValueError(
-                f"this run began with version {version} of the method {self.name!r}, and this pyclever has "
-                f"{self.latest}: upgrade it"
+                f"this run began with version {version} of the method {self.name!r}, but the newest version in this "
+                f"pyclever is {self.latest}. To resume the run, upgrade pyclever."
             )
         return version
 

@@ -45,7 +45,7 @@ def shortcuts_of(settings: Mapping[str, Any]) -> list[str]:
     untargeted = "samples" in settings and settings["target"] is None
     return [
         *["set tolerance to 0.05, which stops sampling an input once its score is steady"] * stops,
-        *["set target to top2, which scores the runner-up alone"] * untargeted,
+        *["set target to top2, which scores only the runner-up class"] * untargeted,
         *(
             f"lower {name} from {settings[name]}"
             for name in ("samples", "steps", "queries")

@@ -28,7 +28,9 @@ class BPDA(nn.Module):
     def __init__(self, step: Callable[[Tensor], Any], surrogate: Callable[[Tensor], Tensor] | None = None) -> None:
         super().__init__()
         if not callable(step) or not (surrogate is None or callable(surrogate)):
-            raise TypeError("BPDA takes a function, and optionally a second one as its surrogate")
+            raise TypeError(
+                "BPDA takes a function as its step, and optionally a second, differentiable function as its surrogate"
+            )
         self.step, self.surrogate = step, surrogate
 
     def forward(self, x: Tensor) -> Tensor:
@@ -46,7 +48,8 @@ def bypass(step: Callable[[Tensor], Any], x: Tensor, smooth: Tensor) -> Tensor:
         raise TypeError(f"a transform must return a floating-point tensor or array, got {kind}")
     if values.shape != smooth.shape:
         raise ValueError(
-            f"the transform returned shape {tuple(values.shape)} where its gradient has {tuple(smooth.shape)}. It must "
-            "keep the shape: move resizing into the model, or use pyclever.BPDA with a surrogate of that shape."
+            f"the transform returned shape {tuple(values.shape)}, but its gradient has the shape "
+            f"{tuple(smooth.shape)}. A transform must keep the shape: move resizing into the model, or use "
+            "pyclever.BPDA with a surrogate that returns the new shape."
         )
     return values.detach().to(smooth).contiguous() + (smooth - smooth.detach())

@@ -29,19 +29,22 @@ class Extras:
         def checked(name: str, value: Any) -> Any:
             if type(value) is list and len(value) == inputs and all(isinstance(one, int | float) for one in value):
                 raise TypeError(
-                    f"{name} is a list with a number for each input. Pass a tensor if each is to follow its input, "
-                    "and a tuple if all inputs share them."
+                    f"{name} is a list with a number for each input, which is ambiguous. Pass a tensor if each number "
+                    "belongs to one input, or a tuple if all inputs share the numbers."
                 )
             value = value.to_numpy() if hasattr(value, "to_numpy") else value
             value = swap(value, np.ndarray, lambda array: torch.from_numpy(array.copy()))
             hidden = swap(value, Tensor, lambda _: None)  # What is left lies in objects that cannot be rebuilt.
             if any(_has_rows(one) for part in leaves(hidden) for one in (part, *leaves(_fields(part)))):
-                raise TypeError(f"{name} holds tensors in a {type(value).__name__}: use a tuple, a list or a dict")
+                raise TypeError(
+                    f"{name} holds tensors in a {type(value).__name__}, which cannot be split by input. Use a tuple, "
+                    "a list or a dict."
+                )
             for one in leaves(value):
                 if _has_rows(one) and len(one) != inputs:
                     raise ValueError(
                         f"{name} holds a tensor of shape {tuple(one.shape)}, but needs a row for each of the {inputs} "
-                        "inputs. Bind a tensor that all inputs share to the model, with functools.partial."
+                        "inputs. If all inputs share this tensor, bind it to the model with functools.partial."
                     )
             return swap(value, Tensor, Tensor.detach)
 

@@ -12,7 +12,10 @@ def as_batch(x: Any) -> Tensor:
     """Check a batch of inputs and return it as a tensor, which may share the caller's memory: never write to it."""
     if (names := feature_names(x)) is not None:
         if other := [name for name, kind in zip(names, x.dtypes, strict=True) if kind.kind not in "fiub"]:
-            raise TypeError(f"the column {other[0]!r} of x does not hold numbers. Encode it as the model expects it.")
+            raise TypeError(
+                f"the column {other[0]!r} of x does not hold numbers. Encode the column as numbers, in the way that "
+                "the model expects."
+            )
         x = x.to_numpy(np.float64, na_value=np.nan)
     if isinstance(x, np.ndarray):
         if x.dtype.kind not in "fiub":
@@ -69,14 +72,17 @@ def as_labels(y: Any, inputs: int) -> Tensor:
         remedy = ""
         if labels.ndim == 2 and labels.dtype.kind in "iubf" and len(labels) == inputs:
             if np.allclose(labels.sum(1), 1):
-                remedy = " For one-hot rows, pass y.argmax(1), unless each output is a label of its own."
+                remedy = (
+                    " If y is one-hot, pass y.argmax(1). If the model is multi-label, pass output_kind='multi_label'."
+                )
             else:
                 remedy = (
-                    " Its rows do not sum to 1, so they seem to hold several labels: pass output_kind='multi_label'."
+                    " The rows of y do not sum to 1, so they seem to hold several labels: pass "
+                    "output_kind='multi_label'."
                 )
         raise ValueError(f"y must hold a class for each of the {inputs} inputs, got shape {labels.shape}.{remedy}")
     if labels.dtype.kind not in "iubf" or not (np.isfinite(labels) & (labels == labels.round())).all():
         raise TypeError(f"y must hold integer class indices, got {y!r:.80}")
     if labels.min() < 0:
-        raise ValueError(f"y holds the label {labels.min()}, but classes count from 0")
+        raise ValueError(f"y holds the label {labels.min()}, but class indices count from 0")
     return torch.from_numpy(labels.astype(np.int64).reshape(inputs))

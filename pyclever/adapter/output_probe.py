@@ -30,7 +30,9 @@ def settled(asked: Output, result: Any, rows: int, more: Callable[[], Tensor]) -
     """
     doubts = _doubts_of_the_entry(result, rows) if asked.key == "auto" else []
     if asked.key == "auto" and getattr(result, "_fields", None) == ("logits", "rejected"):
-        doubts.append("The model wraps a shield, whose rejections are then ignored. Pass the shield itself.")
+        doubts.append(
+            "The model wraps a shield, whose rejections are then ignored. Pass the shield itself as the model."
+        )
     found = as_rows(select(result, asked.key), rows)
     single, source = found.shape[1] == 1, _source(found)
     if asked.kind == "labels" or (asked.kind == "auto" and single and not found.is_floating_point()):
@@ -41,8 +43,8 @@ def settled(asked: Output, result: Any, rows: int, more: Callable[[], Tensor]) -
         )
     if asked.kind == "multi_label" and (not source or _may_squash(found.grad_fn)) and _in_unit_range(more()):
         raise ValueError(
-            "output_kind='multi_label' needs logits, with a label on above 0, but the model's outputs all lie in "
-            "[0, 1]. Remove its final sigmoid."
+            "output_kind='multi_label' needs logits, where a value above 0 means that the label is present, but the "
+            "model's outputs all lie in [0, 1]. Remove its final sigmoid."
         )
     if asked.kind != "auto":
         return asked, False, doubts
@@ -52,25 +54,31 @@ def settled(asked: Output, result: Any, rows: int, more: Callable[[], Tensor]) -
 
     if source.startswith(_SQUASHING) and _in_unit_range(found):
         reading = (
-            "The model's one output is read as the probability of class 1, as it comes from a sigmoid or a softmax."
+            "The model's single output is read as the probability of class 1, because it comes from a sigmoid or a "
+            "softmax."
         )
-        doubt = f"{reading} {_SATURATES} output_kind='probabilities' accepts it."
+        doubt = (
+            f"{reading} {_SATURATES} To keep the probability and silence this warning, pass "
+            "output_kind='probabilities'."
+        )
         return replace(asked, kind="probabilities"), False, [*doubts, doubt]
     if source.startswith(_LOGARITHMIC):
         raise ValueError(
-            "the model's one output is the logarithm of a probability, which never reaches a logit's threshold of 0. "
-            "Remove the last step, so that it returns the logit."
+            "the model's single output is the logarithm of a probability. It is never above 0, so read as a logit it "
+            "would never predict class 1. Remove the model's last step, so that it returns the logit."
         )
     if not source or _may_squash(found.grad_fn):
-        values, reading = more(), "It is read as a logit, with class 1 above 0"
+        values, reading = more(), "It is read as a logit, where a value above 0 means class 1"
         if not source and (values == values.round()).all() and values.min() >= 0:
             doubts.append(
-                f"The model's one output is always a whole number. {reading}. Pass output_kind='labels' or 'logits'."
+                f"The model's single output is always a whole number. {reading}. Pass output_kind='labels' if it is a "
+                "class index, or 'logits' to confirm this reading."
             )
         elif _in_unit_range(values):
             doubts.append(
-                f"The model's one output always lies in [0, 1], as a sigmoid's does. {reading}, so every input may get "
-                "class 1. Pass output_kind='probabilities' or 'logits'."
+                f"The model's single output always lies in [0, 1], like that of a sigmoid. {reading}, so every input "
+                "may get class 1. Pass output_kind='probabilities' if it is a probability, or 'logits' to confirm "
+                "this reading."
             )
     return logits, False, doubts
 
@@ -114,8 +122,9 @@ def _doubts_of_the_entry(result: Any, rows: int, remedy: str = "pass output={}")
             continue
         if weighted := _path(other, first):
             raise ValueError(
-                f"the model's result {key} is computed from its result {place} by a further layer, so that one seems "
-                f"to hold features: {remedy.format(key)}, or {place} if that does hold the classes."
+                f"the model's result {key} is computed from its result {place} by a further layer, so result {place} "
+                f"seems to hold features: {remedy.format(key)}. If result {place} does hold the logits, select "
+                f"{place} in the same way."
             )
         # Probabilities or a predicted class beside the logits change nothing.
         scores = [select(one, "auto").is_floating_point() for one in (first, other)]
@@ -125,7 +134,7 @@ def _doubts_of_the_entry(result: Any, rows: int, remedy: str = "pass output={}")
         return []
     return [
         f"The model has several results that could be its logits, at the places {[place, *rivals]}. The first is "
-        f"taken. To confirm that, {remedy.format(place)}, and otherwise another."
+        f"used. To confirm that choice, {remedy.format(place)}, or select another result in the same way."
     ]
 
 

@@ -60,8 +60,8 @@ class AsLogits(nn.Module):
 def require_plain_output(output: Output) -> None:
     if output != Output():
         raise ValueError(
-            "a shield reads its classifier's result by itself, so it takes no output= or output_kind=. Give it a "
-            "classifier that returns logits alone, such as lambda x: model(x)[1]."
+            "a shield reads its classifier's result by itself, so output= and output_kind= cannot be used with a "
+            "shield. Give the shield a classifier that returns only logits, such as lambda x: model(x)[1]."
         )
 
 
@@ -69,7 +69,7 @@ def find_logits(output: Any, rows: int) -> Tensor:
     """The model's class scores as (rows, columns). One column is a single logit."""
     logits = as_rows(select(output, "auto"), rows)
     if not logits.is_floating_point():
-        raise ValueError(f"the model returned {logits.dtype}, and not class scores. {_REMEDY}")
+        raise ValueError(f"the model returned values of type {logits.dtype}, which are not class scores. {_REMEDY}")
     return logits
 
 
@@ -114,7 +114,9 @@ def candidates(result: Any) -> dict[int | str, Any]:
         if named := [key for key in _KEYS if key in result]:
             return {named[0]: result[named[0]]}
         if len(arrays) != 1:
-            raise ValueError(f"cannot tell which of the model's outputs {list(result)} holds the logits: pass output=")
+            raise ValueError(
+                f"cannot tell which of the model's outputs {list(result)} holds the logits: pass output= with its key"
+            )
         return arrays
     entries = enumerate(result) if isinstance(result, tuple | list) else ()
     return {i: one for i, one in entries if one is not None and getattr(one, "ndim", None) != 0}  # Not a loss.
@@ -124,15 +126,15 @@ def _entry(result: Any, key: int | str) -> Any:
     if isinstance(result, Mapping):
         if key in result:
             return result[key]
-        choices = f"its keys are {list(result)}"
+        choices = f"the result has the keys {list(result)}"
     elif isinstance(result, Tensor | np.ndarray):
-        choices = "it is a single array, which needs no output="
+        choices = "the result is a single array, so leave output= out"
     elif isinstance(key, str) and hasattr(result, key):
         return getattr(result, key)
     elif isinstance(result, tuple | list):
         if isinstance(key, int) and -len(result) <= key < len(result):
             return result[key]
-        choices = f"it has the places 0 to {len(result) - 1}"
+        choices = f"the result has the places 0 to {len(result) - 1}"
     else:
-        choices = f"it is a {type(result).__name__}"
+        choices = f"the result is a {type(result).__name__}"
     raise ValueError(f"output={key!r} is not among the model's results: {choices}")

@@ -40,7 +40,10 @@ def examine(
     model = replace(model, writes_input=batch._version != version or not gradients)
     if quantised := [type(part) for part in (*parts, *hidden) if ".quantized" in type(part).__module__]:
         if gradients:
-            raise NoGradientError(f"the model is quantised, so its {quantised[0].__name__} gives it no gradient path.")
+            raise NoGradientError(
+                f"the model is quantised, and its {quantised[0].__name__} layer leaves no gradient path from the "
+                "input to the logits."
+            )
         if any(".dynamic" in kind.__module__ for kind in quantised):  # It scales by the range of the whole batch.
             model = replace(model, fixed_rows=1)
 
@@ -94,12 +97,13 @@ def _with_independent_rows(
             moved and _differ(again, model(trio.flip(0))[2], reference[1])
         )
     training = next((type(part).__name__ for part in hidden if part.training), None)
-    hint = f" It calls a {training} that is in training mode." if training else ""
+    hint = f" The model calls a {training} that is in training mode." if training else ""
     if coupled or (changed and not random):
         raise ValueError(
-            f"the model's output for one input depends on the other inputs in its batch, or on its place there.{hint} "
-            "The usual causes are batch statistics, a recurrent or attention layer without batch_first=True, and "
-            "dynamic quantisation. A function hides its modules: call .eval() on them, or pass a module that owns them."
+            "the model's output for one input depends on the other inputs in its batch, or on its position in the "
+            f"batch.{hint} The usual causes are batch statistics, a recurrent or attention layer without "
+            "batch_first=True, and dynamic quantisation. If the model is a function, pyclever cannot put the modules "
+            "that it calls in eval mode: call .eval() on them, or pass an nn.Module that contains them."
         )
     try:
         alone = model(trio[:1])[0]

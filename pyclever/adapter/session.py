@@ -124,8 +124,9 @@ def warn_of_the_output(model: Model, consequence: str) -> None:
 def warn_if_widened(model: Model) -> None:
     if model.widened:
         warn(
-            "The model is attacked on a float32 copy, and an example near the boundary may not fool it in half "
-            "precision. Pass precision='float16' or 'bfloat16' for examples that do, or 'float32' to accept the copy."
+            "The half-precision model is attacked on a float32 copy, so an adversarial example near the decision "
+            "boundary may not fool it in half precision. Pass precision='float16' or 'bfloat16' to attack the model "
+            "in its own type, or 'float32' to keep the copy and silence this warning."
         )
 
 
@@ -212,8 +213,9 @@ def _probe(
     if _is_mismatch(failure) and (halves := halves or {weight.dtype for weight in _weights(hidden)} & set(HALVES)):
         name = str(halves.pop()).removeprefix("torch.")
         raise ValueError(
-            f"the model hides {name} weights or casts, so it cannot be scored on a float32 copy. Pass an nn.Module "
-            f"that owns its weights and follows their type, or precision='{name}' to accept the rounding."
+            f"the model hides {name} weights or casts that pyclever cannot convert, so it cannot be scored on a "
+            "float32 copy. Pass an nn.Module that registers all its weights and computes in their type, or pass "
+            f"precision='{name}' to accept the rounding errors."
         ) from failure
     raise failure
 

@@ -36,7 +36,7 @@ def doubts_of_the_transform(model: Model, single: Tensor, lower: Tensor, upper: 
     if not rescales:
         return []
     return [
-        "The transform changes the scale of its input, as a normalisation does. Gradients pass a transform as if it "
-        "were the identity, so they are off by that scale, and so are scores. Move this step into the model: "
-        "lambda x: model(step(x)). transform= is for steps without gradients, such as JPEG."
+        "The transform changes the scale of its input, as a normalisation does. The backward pass treats a transform "
+        "as the identity, so the gradients and the scores are wrong by that factor. Move this step into the model: "
+        "lambda x: model(step(x)). transform= is meant for non-differentiable steps, such as JPEG compression."
     ]

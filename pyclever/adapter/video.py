@@ -55,12 +55,12 @@ class VideoModel(nn.Module):
         if not callable(network) or isinstance(network, type):
             raise TypeError(f"network must be an nn.Module or a function from a batch to logits, got {network!r:.80}")
         if stride is not None and fps is not None:
-            raise ValueError("pass stride or fps, and not both")
+            raise ValueError("pass either stride or fps, not both")
         self.layout, self.frames, self.stride, self.clips, self.crops = checked_video_options(
             layout, frames, stride, clips, crops
         )
         if crops == 3 and crop is None:
-            raise ValueError(f"crops must be 1, or 3 for a model with a size to crop to, got {crops}")
+            raise ValueError(f"crops must be 1, or 3 for a model that has a crop size, got {crops}")
         self.network, self.fps = network, None if fps is None else positive_number("fps", fps)
         self.crop, self.antialias = (
             None if crop is None else height_and_width("crop", crop),
@@ -78,7 +78,7 @@ class VideoModel(nn.Module):
         if not length or x.shape[2] != self.clips * (length if self.layout == "CHW" else self.frames or length):
             raise ValueError(
                 f"the video model takes (inputs, channels, {self.clips} x {self.frames or 'any'} frames, height, "
-                f"width), got {tuple(x.shape)}"
+                f"width), but got a batch of shape {tuple(x.shape)}"
             )
         # (inputs, crops, clips, frames, channels, height, width)
         views = torch.stack(self._cropped(x), dim=1).unflatten(3, (self.clips, length)).permute(0, 1, 3, 4, 2, 5, 6)
@@ -110,7 +110,7 @@ def checked_video_options(
 ) -> tuple[str, int | None, int | None, int, int]:
     """Those that a user can also give on the command line and in a suite."""
     if whole_number("crops", crops, least=1) not in (1, 3):
-        raise ValueError(f"crops must be 1, or 3 for a model with a size to crop to, got {crops}")
+        raise ValueError(f"crops must be 1, or 3 for a model that has a crop size, got {crops}")
     return (
         one_of("layout", layout, (*LAYOUTS, "CHW")),
         None if frames is None else whole_number("frames", frames, least=1),

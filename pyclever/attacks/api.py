@@ -38,7 +38,7 @@ class Attack:
         self.options = checked_options(name, options, options_of(name))
         if name != AUTO and (needed := ATTACKS[name].needs_one_of) and all(self.options[one] is None for one in needed):
             call = f"pyclever.Attack({name!r}, {'='.join(next(iter(needed.items())))})"
-            raise ValueError(f"the attack {name} needs more: pass {call}, or use a suite")
+            raise ValueError(f"the attack {name} needs more: pass {call}, or set that option in a suite file")
         shown = {key: _shown(value) for key, value in self.options.items() if key in options and value is not None}
         self.__name__ = with_options(name, shown)
         self._preparation = None if name == AUTO else ATTACKS[name].preparation
@@ -56,7 +56,10 @@ class Attack:
 
     def _require_unseen(self, x: Tensor) -> None:
         if seen := [i for i, single in enumerate(x if self._fitted_on else ()) if _key(single) in self._fitted_on]:
-            raise ValueError(f"the universal perturbation's data hold {name_inputs(seen)}, on which it is to be judged")
+            raise ValueError(
+                f"the universal perturbation's training data hold {name_inputs(seen)}, on which it is to be judged. "
+                "Fit the perturbation on inputs that are not evaluated."
+            )
 
 
 def options_of(name: str) -> OptionTable:

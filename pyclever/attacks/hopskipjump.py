@@ -169,11 +169,15 @@ def _run(
 ) -> Tensor:
     model, queries = criterion.victim.model, budget.queries // criterion.victim.draws
     if starts is not None and starts.shape[1:] != model.shape:
-        raise ValueError(f"starts has inputs of the shape {tuple(starts.shape[1:])}, and x {tuple(model.shape)}")
+        raise ValueError(
+            f"starts has inputs of the shape {tuple(starts.shape[1:])}, but the inputs in x have the shape "
+            f"{tuple(model.shape)}"
+        )
     passes = int(_START_SHARE * queries) // _STARTS
     if passes < 2:
         raise ValueError(
-            f"HopSkipJump needs at least {2 * _STARTS / _START_SHARE:g} queries, times eot for a random model"
+            f"HopSkipJump needs at least {2 * _STARTS / _START_SHARE:g} queries. For a random model, multiply that "
+            "number by eot."
         )
     if starts is not None and (scale := model.extras.scale) is not None:
         starts = starts.to(scale) / scale
@@ -198,8 +202,8 @@ def _run(
             )
     if not started.all():
         warn(
-            "For some inputs HopSkipJump found no point of a wanted class to start from, and so failed. Give it inputs "
-            'of every class: pyclever.Attack("hopskipjump", starts=x).'
+            "For some inputs HopSkipJump found no adversarial starting point, so the attack failed on them. Give it "
+            'starting points from every class: pyclever.Attack("hopskipjump", starts=x).'
         )
     return found
 

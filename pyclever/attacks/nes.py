@@ -34,7 +34,9 @@ def nes(
     """A step costs `samples` opposite pairs and one query more. Each level gets an equal share of the steps."""
     samples = min(samples, (queries // len(levels) - 2) // 2)
     if samples < 1:
-        raise ValueError(f"NES needs at least {4 * len(levels)} queries, times eot for a random model")
+        raise ValueError(
+            f"NES needs at least {4 * len(levels)} queries. For a random model, multiply that number by eot."
+        )
     steps, points = (queries // len(levels) - 1) // (2 * samples + 1), balls.centers
     rates = [rate * max(1, _FEW_STEPS / (steps * len(levels))) for rate in cosine_schedule(steps * len(levels))]
     for level, patches in enumerate(levels):

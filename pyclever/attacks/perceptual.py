@@ -37,7 +37,7 @@ def perceptual(
     """
     width = balls.upper - balls.lower
     if not width.isfinite().all():
-        raise ValueError("a perceptual attack needs finite bounds, which give the picture its scale")
+        raise ValueError("a perceptual attack needs finite bounds, because they define the range of the pixel values")
 
     def picture(points: Tensor) -> Tensor:
         return ((points - balls.lower) / width.clamp(min=1e-30)).view(-1, *shape)
@@ -102,7 +102,9 @@ def _by_lpips(model: Model) -> Similarity:
             f"shape {tuple(model.shape)}"
         )
     if not learned.is_installed():
-        raise ImportError("the attack lpips needs the package of that name: pip install 'pyclever[lpips]'")
+        raise ImportError(
+            'the attack lpips needs the package lpips. Run pip install ".[lpips]" in the pyclever checkout.'
+        )
 
     def alike(clean: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
         distances, slope = learned.lpips_with_gradient(as_frames(clean, model.layout), as_frames(other, model.layout))

@@ -30,9 +30,13 @@ def transfer(
             ).max()
         )
         if needed >= logits.shape[1]:
-            raise ValueError(f"the surrogate has {logits.shape[1]} classes, and the attack needs class {needed}")
+            raise ValueError(
+                f"the surrogate has {logits.shape[1]} classes, but the attack needs its logit for class {needed}"
+            )
     elif logits.shape != criterion.logits.shape:
-        raise ValueError(f"the surrogate has {logits.shape[1]} classes, and the model {criterion.logits.shape[1]}")
+        raise ValueError(
+            f"the surrogate has {logits.shape[1]} classes, but the attacked model has {criterion.logits.shape[1]}"
+        )
     other = replace(criterion, victim=victim, inputs=everyone, logits=logits, loss="ce", persistent=True)
     points = pgd(other, balls, random_start(balls, generators), rates=constant_schedule(steps), momentum=1.0)
     broken, flat = victim.faults()

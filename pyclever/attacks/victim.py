@@ -116,8 +116,9 @@ class Victim(Chunked):
                     False,
                 )  # Or the model's own error.
                 warn(
-                    f"The model fails with smoothed kinks ({first_line(error)}), so the attacks follow its own "
-                    "gradients, and may find less."
+                    f"The model fails with smoothed kinks ({first_line(error)}), that is, when the gradients of ReLU "
+                    "and max-pooling are smoothed. The attacks use the model's own gradients instead, and may find "
+                    "fewer adversarial examples."
                 )
         value, lead, slope = table[:, 0], table[:, 1], table[:, 2:]
         self.queries.index_add_(0, inputs, torch.full_like(inputs, self.draws))

@@ -76,14 +76,17 @@ def audit(
     """
     if structure_of(model).rejection:
         raise TypeError(
-            "audit() takes a plain classifier. For a shield, use clever() and evaluate(), or audit its parts."
+            "audit() takes a plain classifier, not a shield. For a shield, use clever() and evaluate(), or audit its "
+            "classifier and its aligner separately."
         )
     given = signature(clever).bind(model, x, **options)
     given.apply_defaults()
     arguments = given.arguments
     batch = Batch.parse(*(arguments[name] for name in ("x", "bounds", "mask", "scale", "model_args", "model_kwargs")))
     if arguments["output_kind"] == "multi_label" and arguments["target"] is not None:
-        raise ValueError("an attack on a multi-label model may flip any label, so audit() takes no target for one")
+        raise ValueError(
+            "audit() takes no target for a multi-label model, because the attack may flip any label. Leave target out."
+        )
     budget = {"steps": count("steps", steps), "queries": count("queries", queries)}
     flag("keep_adversarial", keep_adversarial)
     method = method_asked(certify, options.get("transform"))

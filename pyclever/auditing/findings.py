@@ -19,29 +19,41 @@ _INFLATED, _VANISHING = 10.0, 1000.0
 
 MESSAGES = {
     "masked_gradients": (
-        "The gradients are zero or vanishing, or do not explain how the output changes, so the score means nothing. "
-        "Pass a quantiser or a codec as transform=, wrap one inside the model in pyclever.BPDA, and return logits, "
-        "not probabilities. Until then, go by the attack's distance."
+        "The gradients are zero or vanishing, or do not predict how the output changes, so the CLEVER score is "
+        "meaningless. Pass a non-differentiable preprocessing step (such as quantisation or JPEG) as transform=, wrap "
+        "such a step inside the model in pyclever.BPDA, and make the model return logits, not probabilities. Until "
+        "then, rely on the attack's distance."
     ),
     "black_box_beats_white_box": (
-        "A search without gradients found a clearly nearer example than the one with them, so the gradients mislead. "
-        "Distrust the score and any gradient attack, and look for a step that hides or roughens them."
+        "A black-box search found a clearly nearer adversarial example than the gradient-based attack did, so the "
+        "gradients are misleading. Do not trust the score or any gradient-based attack, and look for a step in the "
+        "model that masks the gradients or makes them noisy."
     ),
     "contradicted": (
-        "A real adversarial example is nearer than the CLEVER score: random points missed the steepest places. Use the "
-        "refined score, or report the attack's distance beside it."
+        "The attack found an adversarial example that is nearer than the CLEVER score: the sampled points missed the "
+        "largest gradients. Use the refined score, or report the attack's distance beside the score."
     ),
-    "probability_outputs": "The outputs look like probabilities, which saturate. Remove the last softmax or sigmoid.",
+    "probability_outputs": (
+        "The model's outputs look like probabilities, whose gradients vanish when they saturate. Remove the final "
+        "softmax or sigmoid, so that the model returns logits."
+    ),
     "random_model": (
-        "The outputs differ between two calls, so a score describes one draw. Call .eval() on hidden modules, or if "
-        "the randomness is meant, use evaluate(), which averages over it."
+        "The model's outputs differ between two calls, so a score describes only one random draw. If the model is a "
+        "function, call .eval() on the modules that it uses. If the randomness is intended, use evaluate(), which "
+        "averages over it."
     ),
     "unstable_fit": (
-        "The batch maxima scatter widely, so the estimate rests on a few rare points and another seed may give quite "
-        "another score. Raise samples, or use a smaller radius."
+        "The batch maxima of the gradient norm vary widely, so the estimate depends on a few rare points, and another "
+        "seed may give a very different score. Increase samples, or use a smaller radius."
     ),
-    "capped_by_radius": 'The score reached the radius, which hides its size. Use a larger one, or radius="auto".',
-    "below_certificate": "A larger radius than the score is proved, so the score is too cautious. Go by the proof.",
+    "capped_by_radius": (
+        "The score is capped at the sampling radius, so the uncapped estimate may be larger. Use a larger radius, or "
+        'radius="auto".'
+    ),
+    "below_certificate": (
+        "The certified radius is larger than the CLEVER score, so the score underestimates the distance. Rely on the "
+        "certified radius."
+    ),
 }
 
 

@@ -27,8 +27,10 @@ def certificate_for(
 def with_certificate(audit: Audit, certificate: Certificate) -> Audit:
     if (refuted := exceeds(certificate.radius, audit.attack_distance)).any():
         warn(
-            f"An example lies within the proved radius at {name_inputs(refuted.nonzero().flatten().tolist())}, so that "
-            "radius is withheld. The model's rounding decides its class there, or it acts outside its operations."
+            "An adversarial example lies within the proved radius at "
+            f"{name_inputs(refuted.nonzero().flatten().tolist())}, so that radius is not reported. Either rounding "
+            "errors decide the model's class there, or the model computes something that its recorded operations do "
+            "not show."
         )
     radius = certificate.radius.masked_fill(refuted, math.nan)
     below = tuple(exceeds(radius, audit.clever).nonzero().flatten().tolist())

@@ -96,7 +96,9 @@ def certify(
     method = method_for(structure, method, target)
     samples, confidence = count("samples", samples), checked_confidence(confidence)
     if one_of("precision", precision, PRECISIONS) not in ("auto", "float64", "float32") and method != "smoothing":
-        raise ValueError(f"precision={precision!r} rounds by more than a proof allows for: use 'float32' or 'float64'")
+        raise ValueError(
+            f"precision={precision!r} rounds by more than bound propagation allows for: use 'float32' or 'float64'"
+        )
     seed = whole_number("seed", seed, least=0, most=2**64 - 1)
     shared: dict[str, Any] = {
         "eps": None if eps is None else non_negative("eps", eps),
@@ -105,7 +107,9 @@ def certify(
     }
     measured, reading = structure.classifier if method == "smoothing" else model, Output.parse(output, output_kind)
     if method == "smoothing" and reading.kind == "multi_label":
-        raise ValueError("smoothing votes for one class, so it cannot certify a multi-label model")
+        raise ValueError(
+            "randomised smoothing predicts a single class by majority vote, so it cannot certify a multi-label model"
+        )
     with (
         batch.adapted(measured, precision, seed, gradients=False, output=reading) as net,
         reporting(progress, len(batch)) as advance,
@@ -114,8 +118,9 @@ def certify(
             warn(doubt)
         if method == "smoothing" and norm > 2:
             warn(
-                "Smoothing proves a radius in L2. These are in L-infinity, where only that radius over the root of "
-                "the input's size follows. Pass norm=2 for the radius itself."
+                "Randomised smoothing certifies an L2 radius. The L-infinity radii reported here are that radius "
+                "divided by the square root of the number of input elements, so they are small. Pass norm=2 to get "
+                "the L2 radius."
             )
         net, parts = replace(net, extras=replace(net.extras, free=None)), []  # Frozen elements concern the region.
         # An input's own arguments and labels are constants of the recorded network, so each then has its own.
@@ -142,7 +147,10 @@ def method_asked(certify: Any, transform: Any) -> str | None:
         else None
     )
     if method is not None and transform is not None:
-        raise ValueError("certify= cannot bound a transform. If it is linear, put it inside the model.")
+        raise ValueError(
+            "certify= cannot bound a transform, so the two cannot be combined. If the transform is linear, put it "
+            "inside the model."
+        )
     return method
 
 
@@ -156,16 +164,23 @@ def method_for(structure: Structure, method: str, target: Any) -> str:
     """The one that "auto" stands for. Raises ValueError if the method does not suit the model."""
     one_of("method", method, ALL_METHODS)
     if structure.rejection is not None:
-        raise ValueError("a shield's rejections cannot be certified. Pass its classifier for a certificate of that.")
+        raise ValueError(
+            "a shield's rejections cannot be certified. To certify the classifier alone, pass the shield's classifier "
+            "as the model."
+        )
     if structure.sigma is None:
         if method == "smoothing" or "smoothing(" in (structure.description or ""):
             raise ValueError(
                 "a certificate by smoothing needs Defended(model, 'smoothing', sigma=...), with no other defence "
-                "around it or directly inside. For a step after the noise, put it inside the model."
+                "around it or directly inside it. If a step should run after the noise is added, put that step inside "
+                "the model."
             )
         return "crown" if method == "auto" else method
     if method not in ("auto", "smoothing"):
-        raise ValueError(f"method={method!r} cannot bound a smoothed model: use 'smoothing', or pass the bare model")
+        raise ValueError(
+            f"method={method!r} cannot bound a smoothed model: use method='smoothing', or pass the model without "
+            "smoothing"
+        )
     if target is not None:
-        raise ValueError("smoothing rules out all other classes at once, so it takes no target")
+        raise ValueError("randomised smoothing certifies against all other classes at once, so it takes no target")
     return "smoothing"

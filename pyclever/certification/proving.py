@@ -47,8 +47,9 @@ def prove(
     """From checked arguments, inside adapted(). Raises ValueError for a model that has no bounds, with the cause."""
     if model.widened:
         warn(
-            "The proof is for the model's weights in exact arithmetic. Run in half precision, the model can round by "
-            "more than the proof allows for. Pass precision='float32' to accept that."
+            "The certificate holds for the model's weights in exact arithmetic. In half precision, the model's "
+            "rounding errors can be larger than the certificate allows for. Pass precision='float32' to accept that "
+            "and silence this warning."
         )
     x = batch.x
     try:
@@ -73,8 +74,8 @@ def prove(
                 advance(len(group))
     except UnsupportedError as error:
         raise ValueError(
-            f"the model cannot be certified by bound propagation: {error}. Any model has a certificate once it is "
-            "smoothed: certify(Defended(model, 'smoothing', sigma=...), x, norm=2)."
+            f"the model cannot be certified by bound propagation: {error}. Randomised smoothing can certify a "
+            "smoothed version of any model: certify(Defended(model, 'smoothing', sigma=...), x, norm=2)."
         ) from error
     certified = None if eps is None else torch.tensor([word == "ok" for word in status], device="cpu")
     settings = {"norm": norm, "eps": eps, "target": target, "method": method}

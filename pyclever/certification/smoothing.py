@@ -43,7 +43,8 @@ def smoothed(
     """From checked arguments, inside adapted(). The model is the classifier without its noise."""
     if model.random:
         raise ValueError(
-            f"the classifier under the smoothing is random itself, so its votes may not be independent.{model.hint}"
+            "the base classifier of the smoothed model is random itself, so its votes may not be independent, which "
+            f"the certificate requires.{model.hint}"
         )
     # The noise is in the user's units. A move of one unit of the scale is at most the largest unit long.
     unit = 1.0 if model.extras.scale is None else model.extras.scale.max().item()

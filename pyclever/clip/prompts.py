@@ -26,18 +26,24 @@ def class_prompts(class_names: Any, templates: Any, descriptions: Any) -> tuple[
     names = readable(given)
     bare = [name for i, name in enumerate(given) if i not in described and SYNSET.fullmatch(name) and names[i] != name]
     if bare:
-        warn(f"ImageNet ids such as {bare[0]!r} mean nothing to an image-text model, so their names are used instead.")
+        warn(
+            f"ImageNet ids such as {bare[0]!r} mean nothing to an image-text model, so their names are used in the "
+            "prompts instead."
+        )
     if empty := [name for i, name in enumerate(names) if i not in described and _MEANINGLESS.fullmatch(name)]:
         warn(
             f"{len(empty)} class names, such as {empty[0]!r}, have no meaning for an image-text model, so its "
-            "agreement is little better than chance. Use words that say what the images show."
+            "predictions will be little better than chance. Use words that say what the images show."
         )
     prompts = [
         described.get(i) or [template.replace("{}", name) for template in templates] for i, name in enumerate(names)
     ]
     seen = Counter(tuple(text.lower() for text in texts) for texts in prompts)  # The models read lower case.
     if twins := [texts for texts, count in seen.items() if count > 1]:
-        warn(f"Several classes have the prompt {twins[0][0]!r}, so an error between them is never rejected.")
+        warn(
+            f"Several classes have the same prompt {twins[0][0]!r}, so a confusion between those classes is never "
+            "rejected. Give each class a distinct name."
+        )
     return names, prompts
 
 
@@ -67,7 +73,8 @@ def _by_class(descriptions: Any, names: list[str]) -> dict[int, list[str]]:
         found = {i: descriptions[name] for i, name in enumerate(names) if name in descriptions}
     elif isinstance(descriptions, str) or len(descriptions) != len(names):
         raise ValueError(
-            f"descriptions must map class names to texts, or hold one for each of the {len(names)} classes"
+            "descriptions must be a dict from class names to texts, or a list of entries with one for each of the "
+            f"{len(names)} classes"
         )
     else:
         found = {i: text for i, text in enumerate(descriptions) if text is not None}

@@ -25,7 +25,10 @@ class Preprocessing(nn.Module):
     ) -> None:
         super().__init__()
         if fit not in ("squash", "shortest", "longest") or mode not in ("bilinear", "bicubic"):
-            raise ValueError(f"the model's preprocessing ({fit}, {mode}) has no differentiable version here")
+            raise ValueError(
+                f"the image-text model's preprocessing ({fit}, {mode}) is not supported: pyclever has no "
+                "differentiable version of it"
+            )
         self.size, self.fit, self.mode = size, fit, mode
         self.inner = size if edge is None else (edge, edge)
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
@@ -39,7 +42,8 @@ class Preprocessing(nn.Module):
             raise ValueError(f"the aligner takes images of shape (inputs, 1 or 3, height, width), got {tuple(x.shape)}")
         if ((x < -1) | (x > 2)).any():  # Generous, for points and noise that stray over the bounds.
             raise ValueError(
-                f"the aligner takes pixels in [0, 1] and normalises them itself, but got {x.min():g} to {x.max():g}"
+                f"the aligner takes pixels in [0, 1] and normalises them itself, but got values from {x.min():g} to "
+                f"{x.max():g}"
             )
         x, scaled = x.to(self.mean.dtype), self.size
         if self.fit != "squash":

@@ -41,7 +41,9 @@ class OpenClip(Towers):
             if not tags:
                 raise ValueError(f"open_clip has no pretrained model {name!r}. {_FORMS}")
             if tag not in tags and (tag or len(tags) > 1):
-                raise ValueError(f"name the weights as {name}/TAG, with one of: {', '.join(tags)}")
+                raise ValueError(
+                    f"say which pretrained weights to load: write {name}/TAG, with one of: {', '.join(tags)}"
+                )
             tag = tag or tags[0]
             # open_clip only warns when weights that were trained with QuickGELU get another activation.
             options = {
@@ -70,11 +72,11 @@ class HuggingFace(Towers):
         config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
         if config.model_type in ("clip_vision_model", "siglip_vision_model"):
             raise ValueError(
-                f"{name} is a vision tower alone: name the model that it was fine-tuned from, and pass this one as "
-                "vision= or --aligner-vision"
+                f"{name} is a vision tower alone, without a text tower. Name the image-text model that it was "
+                f"fine-tuned from, and pass {name} as vision= or --aligner-vision."
             )
         if config.model_type not in ("clip", "siglip"):
-            raise ValueError(f"{name} is a {config.model_type} model, and not a CLIP or SigLIP one")
+            raise ValueError(f"{name} is a {config.model_type} model, but only CLIP and SigLIP models are supported")
         self.model, loading = library.AutoModel.from_pretrained(name, dtype="float32", output_loading_info=True)
         if missing := sorted(loading["missing_keys"]):
             raise ValueError(f"the checkpoint {name} lacks {len(missing)} weights, such as {missing[0]}")
@@ -91,17 +93,22 @@ class HuggingFace(Towers):
         config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
         if config.model_type != own.vision_config.model_type:
             raise ValueError(
-                f"{name} is a {config.model_type} model, and not a {own.vision_config.model_type}. For a whole "
-                "image-text model, give its name alone."
+                f"{name} is a {config.model_type} model, and not a {own.vision_config.model_type}. To use a whole "
+                "image-text model, pass it as the aligner, without a separate vision tower."
             )
         for key in _VISION_OPTIONS:
             if (theirs := getattr(config, key)) != (ours := getattr(own.vision_config, key)):
-                raise ValueError(f"the vision tower {name} does not fit: its {key} is {theirs}, and not {ours}")
+                raise ValueError(
+                    f"the vision tower {name} does not fit the image-text model: its {key} is {theirs}, and not {ours}"
+                )
         tower, loading = library.AutoModel.from_pretrained(name, dtype="float32", output_loading_info=True)
         if missing := sorted(loading["missing_keys"]):
             raise ValueError(f"the checkpoint {name} lacks {len(missing)} weights, such as {missing[0]}")
         if projections := [key for key in loading["unexpected_keys"] if "projection" in key]:
-            raise ValueError(f"{name} has its own {projections[0]}, which would be lost: save the whole model")
+            raise ValueError(
+                f"the vision tower {name} has its own {projections[0]}, which would be lost if only the tower were "
+                "replaced. Save the whole image-text model, and pass that as the aligner."
+            )
         self.model.vision_model.load_state_dict(getattr(tower, "vision_model", tower).state_dict())
 
     def forward(self, x: Tensor) -> Tensor:
@@ -121,7 +128,9 @@ class HuggingFace(Towers):
 def load_towers(name: str, vision: str | None = None) -> Towers:
     kind, source = _identified(name)
     if vision is not None and kind is not HuggingFace:
-        raise ValueError(f"a vision tower of its own goes with a Hugging Face model, and {name} is open_clip's")
+        raise ValueError(
+            f"a separate vision tower can be used only with a Hugging Face model, but {name} is open_clip's"
+        )
     try:
         towers = kind(source)
         if vision is not None and isinstance(towers, HuggingFace):
@@ -136,8 +145,8 @@ def load_towers(name: str, vision: str | None = None) -> Towers:
         ) from error
     except (OSError, RuntimeError) as error:
         raise OSError(
-            f"cannot load the image-text model {name!r} ({first_line(error)}). {_FORMS} Without a network, download it "
-            "elsewhere with `hf download` and give its folder."
+            f"cannot load the image-text model {name!r} ({first_line(error)}). {_FORMS} If this machine is offline, "
+            "download the model elsewhere with `hf download` and pass its folder."
         ) from error
 
 

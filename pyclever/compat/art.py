@@ -139,7 +139,10 @@ class _Pipeline(nn.Module):
         if not isinstance(getattr(classifier, "model", None), nn.Module):
             raise TypeError(f"pyclever takes ART's PyTorchClassifier, got {type(classifier).__name__}")
         if any(step.apply_predict for step in classifier.postprocessing_defences or ()):
-            raise ValueError("a postprocessing defence has no gradient, so a score would ignore it: remove it")
+            raise ValueError(
+                "the classifier has a postprocessing defence, which has no gradient, so the score would ignore it: "
+                "remove it from the classifier"
+            )
         self.model = classifier.model
         operations = [step for step in classifier.preprocessing_operations if step.apply_predict]
         self._steps = [_differentiable(step, batch, classifier.device) for step in operations]

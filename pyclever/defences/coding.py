@@ -21,7 +21,9 @@ def jpeg(x: Tensor, layout: str | None, quality: int) -> Tensor:
     """Each frame through the real codec, with Pillow's defaults."""
     frames = as_frames(x, layout)
     if frames.shape[2] not in CHANNELS:
-        raise ValueError(f"JPEG needs 1 or 3 channels, first, but one input has the shape {tuple(x.shape[1:])}")
+        raise ValueError(
+            f"JPEG needs images with 1 or 3 channels, channels first, but one input has the shape {tuple(x.shape[1:])}"
+        )
     pixels = (255 * frames).round().byte().flatten(0, 1).permute(0, 2, 3, 1).contiguous().cpu().numpy()
     for frame in pixels:
         file = io.BytesIO()

@@ -45,13 +45,16 @@ class Defended(Defence):
     ) -> None:
         super().__init__()
         if structure_of(model).rejection:
-            raise TypeError("Defended would lose a shield's rejections: pass the step to evaluate() as transform=")
+            raise TypeError(
+                "wrapping a shield in Defended would lose a shield's rejections. Pass the shield to evaluate(), with "
+                "the defence as transform=."
+            )
         if not callable(model) or isinstance(model, type):
             raise TypeError(f"model must be an nn.Module or a function from a batch to logits, got {model!r:.80}")
         if bounds is not None and not (
             len(bounds) == 2 and finite_number("bounds", bounds[0]) < finite_number("bounds", bounds[1])
         ):
-            raise ValueError(f"bounds must be two numbers, the lower first, got {bounds!r}")
+            raise ValueError(f"bounds must be two numbers, (lower, upper) with lower below upper, got {bounds!r}")
         self.model = model
         video = self._bare if isinstance(self._bare, VideoModel) else None
         self._layout = agreed_layout(layout, structure_of(model).layout)

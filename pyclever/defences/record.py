@@ -68,11 +68,15 @@ class BuiltInDefence:
 
     def _in_unit_range(self, x: Tensor) -> Tensor:
         if self.bounds is None:
-            raise ValueError(f"the defence {self.name} needs the inputs' range, but bounds is None")
+            raise ValueError(
+                f"the defence {self.name} needs the range of the input values, but bounds is None. Pass "
+                "bounds=(lower, upper) to Defended."
+            )
         lower, upper = self.bounds
         unit = (x - lower) / (upper - lower)
         if (unit - 0.5).abs().max() > 0.501:
             raise ValueError(
-                f"the defence {self.name} got values from {x.min():g} to {x.max():g}: give Defended the inputs' bounds"
+                f"the defence {self.name} got values from {x.min():g} to {x.max():g}, which are outside its bounds: "
+                "give Defended the inputs' bounds"
             )
         return lower + (upper - lower) * self._applied(unit.clamp(0, 1))

@@ -47,7 +47,9 @@ def self_test(device: torch.device) -> Iterator[CheckResult]:
                 if error <= _TOLERANCES[precision]:
                     yield row(error, baseline / _seconds_a_point(model, x, options))
                 else:
-                    yield row(failure=f"its gradient norms are {error:.3%} off in the median")
+                    yield row(
+                        failure=f"its gradient norms are {error:.3%} off in the median, compared with the reference"
+                    )
             except Exception as failure:  # Whatever a driver or a compiler raises is this row's finding.
                 yield row(failure=explained(failure))
 

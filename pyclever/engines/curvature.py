@@ -70,7 +70,7 @@ def derivatives(
             found = torch.autograd.grad((gradient * vectors).sum(), leaf, retain_graph=True, materialize_grads=True)
         except RuntimeError as error:
             if "not implemented" in str(error) or "once_differentiable" in str(error):
-                _refuse(f"PyTorch has no second derivative for this one ({first_line(error)})")
+                _refuse(f"PyTorch has no second derivative for one of this model's operations ({first_line(error)})")
             raise
         return found[0] + spoilt
 
@@ -86,7 +86,7 @@ def refuse_hidden_kinks(model: Model, ball: Balls, predicted: Tensor, rival: Ten
     noise = torch.randn(2, ball.centers.shape[1], generator=torch.Generator().manual_seed(0), device="cpu")
     for direction in unit(torch.cat([derivatives(model, ball.centers, predicted, rival)[0], noise.to(ball.centers)])):
         if _jumps(model, ball, direction, predicted, rival, chunk):
-            _refuse("this one's gradient jumps within the ball, as at a kink")
+            _refuse("this model's gradient jumps within the ball, as it does at the kink of a ReLU")
 
 
 def _jumps(model: Model, ball: Balls, direction: Tensor, predicted: Tensor, rival: Tensor, chunk: int) -> bool:
@@ -125,12 +125,15 @@ def _refuse_kinked_operations(logits: Tensor) -> None:
             continue
         seen.add(node)
         if node.name().startswith(_KINKED):
-            _refuse(f"this one has kinks from {node.name().partition('Backward')[0]}, which its Hessian does not show")
+            _refuse(
+                f"this model has kinks from {node.name().partition('Backward')[0]}, where the gradient jumps in a way "
+                "that the Hessian does not show"
+            )
         waiting += [earlier for earlier, _ in node.next_functions]
 
 
 def _refuse(reason: str) -> NoReturn:
     raise ValueError(
-        f"order=2 needs a twice-differentiable model, and {reason}. Use order=1, or a model with smooth activations "
+        f"order=2 needs a twice-differentiable model, but {reason}. Use order=1, or a model with smooth activations "
         "(softplus, tanh, GELU) in place of ReLU, and average pooling in place of max-pooling."
     )

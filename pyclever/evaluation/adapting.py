@@ -36,4 +36,6 @@ class Adapter:
             return replace(self.stack.enter_context(session), layout=self.layout)
         except NoGradientError as error:
             others = ", ".join(name for name, record in ATTACKS.items() if not record.needs_gradients)
-            raise NoGradientError(f"{error} These attacks need none: {others}.") from error
+            raise NoGradientError(
+                f"{error} Alternatively, use an attack that does not need gradients. These attacks need none: {others}."
+            ) from error

@@ -136,7 +136,9 @@ def evaluate(
         _require_sparse_threat(options)
     one_of("precision", precision, PRECISIONS)
     if options.eight_bit and not all(side.isfinite().all() for side in box.sides):
-        raise ValueError("eight_bit needs finite bounds, between which it puts 256 levels")
+        raise ValueError(
+            "eight_bit needs finite bounds, because it rounds to 256 levels between the lower and the upper bound"
+        )
     layout = layout_of(x.shape[1:], agreed_layout(layout, structure_of(model).layout))
     method, reading = (
         method_asked(certify, transform),
@@ -158,18 +160,22 @@ def _require_a_meaning(options: AttackOptions, output_kind: str, *, shielded: bo
     if shielded:
         options.batch.require_no_arguments("a shield")
     if options.top_k > 1 and (shielded or output_kind == "multi_label"):
-        raise ValueError("top_k needs a ranking of the classes, which a shield and a multi-label model lack")
+        raise ValueError(
+            "top_k needs a ranking of the classes, so it cannot be used with a shield or a multi-label model"
+        )
     if options.target is not None and (options.top_k > 1 or output_kind == "multi_label"):
         raise ValueError(f"an attack {'with top_k' if options.top_k > 1 else 'on a multi-label model'} takes no target")
     if options.norm == FLOW and options.batch.extras.scale is not None:
-        raise ValueError('norm="flow" measures in pixels, and takes no scale')
+        raise ValueError('norm="flow" measures displacements in pixels, so it takes no scale')
 
 
 def _require_sparse_threat(options: AttackOptions) -> None:
     if fractions := [eps for eps in options.eps if not eps.is_integer()]:
-        raise ValueError(f"in L0, eps counts the elements that may change, so it must be whole; got {fractions[0]:g}")
+        raise ValueError(
+            f"in L0, eps is the number of elements that may change, so it must be whole; got {fractions[0]:g}"
+        )
     if not all(side.isfinite().all() for side in options.batch.bounds.sides):
-        raise ValueError("L0 needs finite bounds: without them, one element can take any value")
+        raise ValueError("L0 needs finite bounds: without them, a single changed element could take any value")
 
 
 def _result(outcomes: dict[str, Outcomes], subject: Subject, options: AttackOptions, precision: str) -> Evaluation:
@@ -202,13 +208,15 @@ def _curve(eps: Any, shape: Sequence[int]) -> list[float]:
     is_array = isinstance(eps, Tensor | np.ndarray) and eps.ndim > 0
     one_each = "One eps serves every input and every feature. To give features different budgets, pass scale=."
     if is_array and math.prod(eps.shape[1:]) > 1:
-        raise ValueError(f"eps of shape {tuple(eps.shape)} is no number and no list of numbers. {one_each}")
+        raise ValueError(
+            f"eps must be a number or a flat list of numbers, but it has the shape {tuple(eps.shape)}. {one_each}"
+        )
     given = [
         non_negative("eps", one.item() if is_array else one)
         for one in (eps if is_array or isinstance(eps, list | tuple) else [eps])
     ]
     if not given:
-        raise ValueError("eps is empty")
+        raise ValueError("eps is empty: pass at least one value")
     values = sorted(set(given))
     is_ordered, own = given in (values, values[::-1]), tuple(eps.shape) if is_array else (len(given),)
     if len(values) > 1 and (
@@ -216,7 +224,7 @@ def _curve(eps: Any, shape: Sequence[int]) -> list[float]:
         or (not is_ordered and own in (tuple(shape[1:]), (shape[0],)))
     ):
         warn(
-            f"eps has an entry for each feature or each input, but its values are taken as the points of a curve. "
-            f"{one_each} If you mean a curve, pass a list in rising order."
+            "eps has an entry for each feature or each input, but its values are taken as the points of a curve of "
+            f"accuracy against eps. {one_each} If you do want a curve, pass a list in increasing order."
         )
     return values

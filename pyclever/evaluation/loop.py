@@ -55,7 +55,8 @@ def warn_of(model: Model, options: AttackOptions) -> None:
     if model.random:
         warn(
             f"The model's outputs differ between two calls on the same input.{model.hint} Gradients are averaged over "
-            f"{options.eot} draws, and its class is a vote. If that is not intended, call .eval() on its modules."
+            f"{options.eot} draws, and the predicted class is a majority vote. If the randomness is not intended, "
+            "call .eval() on the model's modules."
         )
     warn_of_the_output(model, "from the attacks")
     if model.output.kind == "labels":
@@ -63,12 +64,16 @@ def warn_of(model: Model, options: AttackOptions) -> None:
             raise ValueError(f"the target {options.target!r} needs class scores, and the model returns only labels")
         if not any(record and not record.needs_scores for record in map(record_of, options.attacks)):
             warn(
-                "The model returns only labels, which give the attacks nothing to follow, so they search blindly. "
-                'Robust accuracy may be far too high. Use attack="hopskipjump", or a model that returns class scores.'
+                "The model returns only labels, so attacks that follow gradients or scores are reduced to random "
+                'search, and robust accuracy may be far too high. Use attack="hopskipjump", or a model that returns '
+                "class scores."
             )
     for eps in options.eps:
         require_representable("eps", eps, model.accurate_dtype)
     warn_if_widened(model)
     width, eps = options.batch.bounds.width(), options.eps[-1]
     if options.norm == torch.inf and width is not None and eps > width:
-        warn(f"eps={eps:g} is wider than the bounds, so it allows any input. Did you mean {eps:g}/255?")
+        warn(
+            f"eps={eps:g} is wider than the bounds, so an attack may replace the input by any other. Did you mean "
+            f"{eps:g}/255?"
+        )

@@ -14,15 +14,22 @@ from pyclever.evaluation.figures import tally
 from pyclever.evaluation.result import Evaluation
 from pyclever.evaluation.tracker import Tracker
 
-_LEFT_OUT = "Those count neither as broken nor as robust, so the shares under attack are NaN: see their intervals."
+_LEFT_OUT = (
+    "These inputs count neither as broken nor as robust, so robust accuracy and the attack success rate are NaN. Their "
+    "confidence intervals cover both outcomes."
+)
 _DOUBTS = {
-    "nonfinite_output": "The model's logits are NaN or infinite at {}, which counts as an error.",
-    "invalid": "An attack's example lay outside eps or the bounds, or had no finite logits, at {}, and did not count.",
+    "nonfinite_output": "The model's logits are NaN or infinite at {}, which counts as a misclassification.",
+    "invalid": (
+        "An attack returned an example that lay outside eps or the bounds, or had no finite logits, at {}. Such "
+        "examples were discarded."
+    ),
     "void": f"No attack gave a valid point at {{}}. {_LEFT_OUT}",
     "broken": f'Logits or gradients were mostly NaN or infinite around {{}}. {_LEFT_OUT} Try attack="square".',
     "flat": (
-        "The gradients were mostly zero around {}, which withstood the attacks, so robust accuracy may be far too "
-        "high. Pass a step without gradients as transform=, or wrap it in pyclever.BPDA."
+        "The gradients were mostly zero around {}, where no attack succeeded, so robust accuracy may be far too high. "
+        "Pass a non-differentiable preprocessing step as transform=, or wrap such a step inside the model in "
+        "pyclever.BPDA."
     ),
 }
 

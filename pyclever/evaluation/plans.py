@@ -33,7 +33,10 @@ def parse_attacks(attack: Any, norm: float | str) -> list[Planned]:
     listed = attack if isinstance(attack, list | tuple) else [attack]
     attacks = [one if isinstance(one, Attack) or callable(one) else Attack(one) for one in listed]
     if not attacks:
-        raise ValueError("attack is an empty list, and no attack would pass for robustness")
+        raise ValueError(
+            "attack is an empty list, so every correctly classified input would count as robust. Name at least one "
+            "attack."
+        )
     for one in attacks:
         require_norm(one.name if isinstance(one, Attack) else one, norm)
     return attacks
@@ -150,5 +153,8 @@ def _users(attack: Callable[..., Any], criterion: Criterion, seed: int, inputs: 
     if not isinstance(found, Tensor | np.ndarray):
         raise TypeError(f"the attack {name_of(attack)} must return the examples, but returned {type(found).__name__}")
     if found.shape != x.shape:
-        raise ValueError(f"the attack {name_of(attack)} returned shape {tuple(found.shape)} for x of {tuple(x.shape)}")
+        raise ValueError(
+            f"the attack {name_of(attack)} returned shape {tuple(found.shape)}, but must return the shape of x, "
+            f"{tuple(x.shape)}"
+        )
     return torch.as_tensor(found).detach().to(balls.centers).flatten(1)

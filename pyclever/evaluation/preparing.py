@@ -30,20 +30,23 @@ def prepared(
         return attack
     if model.extras.by_input or model.extras.scale is not None or options.batch.bounds.by_input:
         raise ValueError(
-            "a universal perturbation serves other inputs than those of x, so it takes no scale, no multi-label model, "
-            "and nothing that has a row for each input"
+            "a universal perturbation is shared by all inputs and is fitted on other data, so it takes no scale, no "
+            "multi-label model, and no mask, bounds or model arguments with a row for each input"
         )
     attack._require_unseen(x)
     given = attack.options["perturbation"]
     if (shape := (attack.options["data"][0][0] if given is None else given).shape) != model.shape:
-        raise ValueError(f"the universal perturbation is for the shape {tuple(shape)}, and x has {tuple(model.shape)}")
+        raise ValueError(
+            f"the universal perturbation is for the shape {tuple(shape)}, but the inputs in x have the shape "
+            f"{tuple(model.shape)}"
+        )
     return attack if given is not None else attack._with(perturbation=_fitted(model, attack.options["data"], options))
 
 
 def _fitted(model: Model, data: tuple[Tensor, Tensor], options: AttackOptions) -> Tensor:
     x, labels = data
     if not (options.target is None or isinstance(options.target, int)):
-        raise ValueError("a universal perturbation serves all inputs, so its target must be one class or none")
+        raise ValueError("a universal perturbation is shared by all inputs, so its target must be one class or None")
     options.batch.bounds.require_inside(x)
     if model.random:
         seed_generators(options.seed, model.device)

@@ -58,7 +58,7 @@ class Shielded:
     def __init__(self, shield: Any, adapter: Adapter, *, adaptive: bool) -> None:
         require_plain_output(adapter.output)
         if adaptive and adapter.options.norm == 0:
-            raise ValueError("the adaptive attack on a shield is not made for L0: use another norm, or adaptive=False")
+            raise ValueError("the adaptive attack on a shield does not support L0: use another norm, or adaptive=False")
         structure = structure_of(shield)
         assert structure.rejection is not None
         self.shield, self._aligner = shield, structure.rejection.aligner

@@ -52,10 +52,12 @@ def adapted_surrogate(subject: Subject, adapter: Adapter, surrogate: Any) -> Mod
     try:
         found = replace(adapter, output=output)(surrogate, transformed=subject.adaptive)
     except Exception as error:
-        error.add_note("This is the surrogate, which must take the inputs of the model that is attacked.")
+        error.add_note(
+            "This is the surrogate model's error. The surrogate must accept the same inputs as the attacked model."
+        )
         raise
     for doubt in found.doubts:
-        warn(f"Of the surrogate: {doubt}")
+        warn(f"About the surrogate model: {doubt}")
     return subject.defend(found)
 
 

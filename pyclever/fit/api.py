@@ -42,7 +42,10 @@ def fit_reverse_weibull(maxima: Any, *, penalty: float = DEFAULT_PENALTY) -> Wei
     warn_if_few(data.shape[-1])
     fit = from_table(fit_table(data.reshape(-1, data.shape[-1]), penalty).reshape(*data.shape[:-1], 7))
     if failed := np.count_nonzero(fit.status == "nonfinite"):
-        warn(f"{failed} of {fit.status.size} fits have NaN or infinite maxima: they are NaN, with status 'nonfinite'.")
+        warn(
+            f"{failed} of {fit.status.size} fits have NaN or infinite maxima. Their results are NaN, with the status "
+            "'nonfinite'."
+        )
     return fit
 
 

@@ -88,7 +88,9 @@ def load_data(
         (torch.Size([3, 8, 8]), 1.0, 2)
     """
     if model is not None and not callable(model):
-        raise TypeError(f"model must be a model, such as load_model() returns, got {model!r:.80}")
+        raise TypeError(
+            f"model must be a model (an nn.Module or a function), such as load_model() returns, got {model!r:.80}"
+        )
     loaded = LoadedModel(no_model) if model is None else LoadedModel.of(structure_of(model).classifier)
     loaded = replace(loaded, size=None if size is None else height_and_width("size", size))
     if class_names is not None:

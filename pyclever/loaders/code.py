@@ -35,7 +35,8 @@ def load_function(spec: str) -> Callable[..., Any]:
     source, _, name = spec.rpartition(":")
     if not source or not name.isidentifier():
         raise ValueError(
-            f"cannot read {spec!r}: write file.py:function, package.module:function or another form that --help lists"
+            f"cannot read the specification {spec!r}: write file.py:function, package.module:function or another form "
+            "that --help lists"
         )
     module = _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
     function = getattr(module, name, None)

@@ -22,7 +22,9 @@ class TextClassifier(nn.Module):
         """(tokens, width) on the CPU, with the tokeniser's special tokens and without padding."""
         tokens = self._tokenise(text, verbose=False)["input_ids"]
         if len(tokens) > self.most_tokens:
-            raise ValueError(f"its text has {len(tokens)} tokens, and the model takes {self.most_tokens}: shorten it")
+            raise ValueError(
+                f"the text has {len(tokens)} tokens, and the model takes {self.most_tokens} at most: shorten the text"
+            )
         table = self.model.get_input_embeddings()
         with torch.no_grad():  # Past the hooks, since another thread may be watching which modules run.
             return table.forward(torch.tensor(tokens, device=table.weight.device)).cpu()

@@ -36,8 +36,8 @@ class InputArguments:
             _require_same_order(name, value, inputs.ids)
             if name.startswith("model_") and _is_list_of_numbers(value):  # Some block would be as long as it is.
                 raise TypeError(
-                    f"{name} holds a list of numbers. Pass a tensor if each is to follow its input, and a tuple if all "
-                    "inputs share them."
+                    f"{name} holds a list of numbers, which is ambiguous. Pass a tensor if each number belongs to one "
+                    "input, or a tuple if all inputs share the numbers."
                 )
         bounds, scale = options["bounds"], _spelt(options.get("scale"), features)
         if isinstance(bounds, tuple | list):
@@ -85,7 +85,7 @@ class InputArguments:
             except ValueError as error:
                 return str(error)
             if free is not None and not free.any():
-                return "its mask and its bounds let no element change"
+                return "the mask and the bounds let no element of this input change"
         if box.outside(x[None]).any():
             return f"its values, from {x.min():g} to {x.max():g}, are outside the bounds"
         return None
@@ -139,7 +139,9 @@ def _is_list_of_numbers(value: Any) -> bool:
 def _require_same_order(name: str, value: Any, ids: Sequence[str]) -> None:
     """Rows go by their place, which a pandas object's index may contradict."""
     if hasattr(value, "iloc") and (own := list(map(str, value.index))) != list(ids) and set(own) == set(ids):
-        raise ValueError(f"the index of {name} has the inputs in another order than the data: reindex it")
+        raise ValueError(
+            f"the index of {name} has the inputs in another order than the data: reindex it to match the data"
+        )
 
 
 def _spelt(value: Any, features: tuple[str, ...] | None) -> Any:
@@ -152,7 +154,7 @@ def _spelt(value: Any, features: tuple[str, ...] | None) -> Any:
     is_names = isinstance(value, list | tuple | set) and value and all(isinstance(one, str) for one in value)
     if features is None:
         if is_names or isinstance(value, Mapping):
-            raise TypeError("features are named, so the data must be a CSV of features or a DataFrame")
+            raise TypeError("features are referred to by name, so the data must be a CSV of features or a DataFrame")
         return value
     if feature_names(value) is not None:
         return value.rename(columns=known)

@@ -27,7 +27,7 @@ class Description:
         now = self._read()
         changed = [path for path in {**self.entries, **now} if self.entries.get(path, "") not in (None, now.get(path))]
         if measuring and (trained := [path for path in changed if path.endswith(WEIGHTS) and path in self.entries]):
-            warn(f"The {trained[0]} changed during the run, so its rows are not all of the same weights.")
+            warn(f"The {trained[0]} changed during the run, so the inputs were not all measured with the same weights.")
         self.entries |= dict.fromkeys(changed)
 
     def differences(self, stored: Entries) -> str:
@@ -47,8 +47,9 @@ class Description:
             path, thing, variable = waiting.popleft()
             if len(found) + len(waiting) > _MOST_PARTS:
                 raise ValueError(
-                    f"a run describes at most {_MOST_PARTS:,} objects, and there are more, such as {path:.200}: "
-                    "keep large collections out of reach of the model, the defence and the attack"
+                    f"to detect changes on resuming, a run describes at most {_MOST_PARTS:,} objects that the model, "
+                    f"the defence and the attack refer to, but there are more, such as {path:.200}. Keep large "
+                    "collections out of their attributes and of the variables that they use."
                 )
             if (text := self._values.text(thing)) is not None:
                 if not variable or self._is_compared(path, thing):

@@ -26,7 +26,7 @@ def naming_a_full_disk(path: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
-        advice = "What was written is safe: make room, and run this again."
+        advice = "The results written so far are safe: free some space, and run the same command again to resume."
         named = OSError(f"{path} has no room ({os.strerror(error.errno)}). {advice}")
         named.errno = error.errno
         raise named from error

@@ -35,7 +35,10 @@ _PROBED = 16
 
 class OtherRunError(ValueError):
     def __init__(self, folder: object, difference: str) -> None:
-        super().__init__(f"{folder} holds another run: {difference}. Choose another --out, or pass --overwrite.")
+        super().__init__(
+            f"{folder} holds another run: {difference}. Choose another --out, or pass --overwrite to discard the "
+            "stored run."
+        )
         self.difference = difference
 
 
@@ -94,7 +97,9 @@ def require_same(
     """A setting that the folder does not record is newer than the folder, and counts as its default."""
     wanted, defaults = json.loads(to_json([wanted, defaults]))
     if stored["command"] != wanted["command"]:
-        raise OtherRunError(folder, f"it is one of {stored['command']}, not of {wanted['command']}")
+        raise OtherRunError(
+            folder, f"the stored results are those of the command {stored['command']}, not of {wanted['command']}"
+        )
     old, new = {**defaults, **stored["settings"]}, wanted["settings"]
     if "features" not in old:  # Older than their record. The rows' fingerprints still show another order.
         old["features"] = new.get("features")
@@ -106,7 +111,9 @@ def require_same(
     if changes:
         raise OtherRunError(folder, "; ".join(changes))
     if stored["models"].keys() != wanted["models"].keys():
-        raise OtherRunError(folder, f"its run.json lists the models {', '.join(stored['models'])}")
+        raise OtherRunError(
+            folder, f"the stored run measured a different set of models ({', '.join(stored['models'])})"
+        )
     for name, before in stored["models"].items():
         after = wanted["models"][name]
         if before["weights"] != after["weights"]:

@@ -44,7 +44,7 @@ def read(inputs: Inputs, index: int) -> Read:
             raise ValueError("it holds NaN or infinite values")
         fingerprint = inputs.fingerprint(index, item)
         if stamp_of(inputs, index) != before:
-            raise ValueError("its file was rewritten while it was read")
+            raise ValueError("the input's file was rewritten while it was being read")
         return Read(index, x, label, fingerprint)
     except (ImportError, MemoryError):
         raise  # No fault of this input's.

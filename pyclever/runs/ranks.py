@@ -65,7 +65,9 @@ def share_of(shard: tuple[int, int]) -> Iterator[Share]:
         try:
             group.allreduce([torch.zeros(1, device="cpu")]).wait()
         except RuntimeError as error:
-            raise ConnectionError("another rank has stopped, and its own error says why") from error
+            raise ConnectionError(
+                "another process (rank) of this run has stopped; see its error message for the cause"
+            ) from error
 
     try:
         yield Share(shard[0] + shard[1] * rank, shard[1] * ranks, rank == 0, meet)

@@ -37,13 +37,13 @@ def require_same_data(
         changed = again
     if changed and not sharded and _is_random(inputs, changed):
         warn(
-            f"The input {inputs.ids[changed.index]} differs each time that it is read, so the rows are of one random "
-            "draw and the run cannot be resumed. Switch the Dataset's augmentation off."
+            f"The input {inputs.ids[changed.index]} differs each time that it is read, so the results describe one "
+            "random draw and the run cannot be resumed. Switch the Dataset's augmentation off."
         )
     elif changed:
         raise ValueError(
-            f"the data changed during the run in {folder}: {change_of(inputs, changed)}. The run gets no summary. "
-            "Choose another --out, or pass --overwrite."
+            f"the data changed during the run in {folder}: {change_of(inputs, changed)}. No summary was written. "
+            "Choose another --out, or pass --overwrite to start again."
         )
 
 

@@ -146,10 +146,13 @@ def clever(
 
 def _require_second_order(options: ScoreOptions) -> None:
     if options.norm != 2:
-        raise ValueError("order=2 is defined for L2 alone: pass norm=2, or order=1")
+        raise ValueError("order=2 is defined for L2 alone: pass norm=2, or use order=1")
     if options.transform is not None:
         raise ValueError("order=2 needs a twice-differentiable model, and a transform has no derivatives: use order=1")
     if options.tolerance is not None:
         raise ValueError("tolerance is defined for first-order scores: leave it out, or pass order=1")
     if options.engine not in ("auto", "plain"):
-        raise ValueError(f"engine={options.engine!r} has no second derivatives: order=2 runs the model as it is")
+        raise ValueError(
+            f"engine={options.engine!r} has no second derivatives. With order=2, leave engine out or pass "
+            "engine='plain'."
+        )

@@ -81,8 +81,8 @@ def _measured(
 def _warn_of(model: Model) -> None:
     if model.random:
         warn(
-            f"The model's outputs differ between two calls on the same input.{model.hint} The scores describe one draw "
-            "of its randomness. If that is not intended, call .eval() on the modules that it uses."
+            f"The model's outputs differ between two calls on the same input.{model.hint} The scores describe only "
+            "one random draw. If the randomness is not intended, call .eval() on the modules that the model uses."
         )
     warn_of_the_output(model, "and inflates the scores")
 
@@ -91,6 +91,6 @@ def _warn_if_rounded_away(model: Model, x: Tensor, step: float) -> None:
     dtype = model.autocast or model.dtype
     if dtype in HALVES and step < torch.finfo(dtype).eps * x.abs().mean().item() / 4:
         warn(
-            f"{dtype} rounds away most of a perturbation of this radius (about {step:.2g} an element), so the points "
-            "hardly leave the input. Use precision='float32'."
+            f"{dtype} rounds away most of a perturbation of this radius (about {step:.2g} for an element), so the "
+            "sampled points hardly differ from the input. Use precision='float32'."
         )

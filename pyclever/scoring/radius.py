@@ -30,7 +30,8 @@ def parse_radii(radius: Any, inputs: int) -> float | str | list[float]:
         return parse_radius(each[0])
     if len(each) != inputs or any(isinstance(one, list) or one in (None, "auto") for one in each):
         raise ValueError(
-            f"radius must be one number, or one for each of the {inputs} inputs. For a unit a feature, use scale=."
+            f"radius must be one number, or one for each of the {inputs} inputs. To give each feature its own unit, "
+            "use scale=."
         )
     return [float(parse_radius(one)) for one in each]
 

@@ -106,7 +106,10 @@ class ModelContext:
             (one.x, one.label) for i in indices if (one := read(inputs, i)).x is not None and one.label is not None
         ]
         if not usable:
-            raise ValueError("no labelled input is left on which to fit the universal perturbation: give it data")
+            raise ValueError(
+                "no labelled input is left on which to fit the universal perturbation: set the key data in the "
+                "attack's table"
+            )
         return torch.stack([x for x, _ in usable]), [label for _, label in usable]
 
 

@@ -91,7 +91,10 @@ def attack_of(table: TomlTable, defaults: TomlTable, models: Sequence[ModelEntry
         kind = table.text("attack")
         arguments = {**_inherited(table, defaults, kind), **checked_arguments(table)}
         if "eps" not in arguments:
-            raise ValueError("it needs the key 'eps', which [defaults] can give only for its own norm")
+            raise ValueError(
+                "the attack needs the key 'eps'. An eps in [defaults] applies only to attacks that use the norm of "
+                "[defaults]."
+            )
         options = {key: value for key, value in table.values.items() if key not in ("name", "attack", *SHARED)}
         written: dict[str, Any] = {**table.values, **arguments}
         attack: str | Callable[..., Any] = kind
@@ -113,7 +116,9 @@ def attack_of(table: TomlTable, defaults: TomlTable, models: Sequence[ModelEntry
                 options["data"] = data_of(given if isinstance(options["data"], str) else table.table("data"))
             whole_number("inputs", options.get("inputs", 1), least=1)
             if not isinstance(arguments.get("target", 0), int):
-                raise ValueError("a universal perturbation serves all inputs, so its target must be one class or none")
+                raise ValueError(
+                    "a universal perturbation is shared by all inputs, so its target must be one class or be left out"
+                )
         elif isinstance(attack, str):
             checked_options(kind, options, own)
         require_norm(attack, arguments["norm"])
@@ -148,7 +153,9 @@ def defence_of(table: TomlTable) -> DefenceEntry:
             table.allow(("name", "defence", *DEFENCES[kind].options))
             checked_defence(kind, options)
         elif clash := options.keys() & {"model", "bounds", "layout"}:
-            raise ValueError(f"a defence of your own cannot take the key {clash.pop()!r}")
+            raise ValueError(
+                f"a defence of your own cannot take the key {clash.pop()!r}, which is reserved: rename that parameter"
+            )
         return DefenceEntry(table.text("name", kind.rpartition(":")[2]), defence, options, table.values)
 
 
@@ -157,7 +164,7 @@ def _factory_options(table: TomlTable, spec: str) -> Mapping[str, Any]:
     if is_function(spec):
         checked_function(spec, 0, options)
     if options and (not is_function(spec) or isinstance(load_function(spec), nn.Module)):
-        raise ValueError("options go with file.py:function alone")
+        raise ValueError("options can be given only to a model that a function builds (file.py:function)")
     return options
 
 
@@ -171,7 +178,7 @@ def _inherited(table: TomlTable, defaults: TomlTable, kind: str) -> dict[str, An
 
 def _target(name: str, value: Any) -> Any:
     if isinstance(value, list):
-        raise TypeError(f"{name} must be one class or a rule, and not a list")
+        raise TypeError(f'{name} must be one class index or a rule such as "top2", not a list')
     return parse_target(value, 1)
 
 

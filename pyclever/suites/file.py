@@ -67,7 +67,8 @@ def read_suite(path: Path) -> Suite:
             raise ValueError(f"a suite needs at least one table [[{'attacks' if models else 'models'}]]")
         if not subset and any(one.attack == "universal" and "data" not in one.options for one in attacks):
             raise ValueError(
-                "the universal attack needs inputs of its own: give it data, or give [data] a limit or a sample"
+                "the universal attack needs inputs of its own to be fitted on. Set the key data in the attack's "
+                "table, or set limit or sample in [data], so that the remaining inputs can be used."
             )
         top_k = whole_number("top_k", values.get("top_k", 1), least=1)
         if top_k > 1 and (
@@ -75,7 +76,7 @@ def read_suite(path: Path) -> Suite:
             or any(one.defence == entries.SHIELD for one in defences)
             or any(one.spec.output.kind == "multi_label" for one in models)
         ):
-            raise ValueError("top_k goes with no target, no shield and no multi-label model")
+            raise ValueError("top_k cannot be combined with a target, a shield or a multi-label model")
         _require_distinct("models", [(one.name,) for one in models])
         _require_distinct("defences", [(NO_DEFENCE,), *((one.name,) for one in defences)])
         _require_distinct("attacks", [(one.name, *map(one.arguments.get, THREAT)) for one in attacks])
@@ -115,7 +116,7 @@ def _subset_and_bounds(data: TomlTable) -> tuple[dict[str, int], tuple[float, fl
     with data.blamed():
         subset = {key: whole_number(key, data.values[key], least=1) for key in _SUBSET if key in data.values}
         if len(subset) > 1:
-            raise ValueError("give limit or sample, and not both")
+            raise ValueError("give either limit or sample, not both")
         if (bounds := data.values.get("bounds", [0.0, 1.0])) == "none":
             return subset, None
         if not isinstance(bounds, list) or [type(side) in (int, float) for side in bounds] != [True, True]:
@@ -150,11 +151,14 @@ def _clever(top: TomlTable, attacks: Sequence[AttackEntry]) -> dict[str, Any] | 
         if found.get("radius", "auto") != "auto":
             found["radius"] = positive_number("radius", non_negative("radius", found["radius"]))
             if len({one.arguments["norm"] for one in attacks} - {0, FLOW}) > 1:
-                raise ValueError("the attacks have several norms, and one radius cannot suit them all: leave it out")
+                raise ValueError(
+                    "the attacks use several norms, and one radius cannot suit them all. Leave radius out, so that it "
+                    "is chosen automatically."
+                )
         return found
 
 
 def _require_distinct(kind: str, keys: Sequence[tuple]) -> None:
     (name, *_), times = Counter(keys).most_common(1)[0]
     if times > 1:
-        raise ValueError(f"{times} of the [[{kind}]] are called {name!r}: give each a name of its own")
+        raise ValueError(f"{times} of the [[{kind}]] are called {name!r}: give each a unique name")

@@ -73,7 +73,7 @@ class TomlTable:
 
     def _located(self, text: str) -> Path:
         if unset := [name for name in re.findall(r"\$\{(\w+)\}", text) if name not in os.environ]:
-            raise ValueError(f"{text} needs the environment variable {unset[0]}")
+            raise ValueError(f"{text} needs the environment variable {unset[0]}, which is not set")
         expanded = re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], text)
         return self.file.resolve().parent / os.path.expanduser(expanded)
 
@@ -89,6 +89,7 @@ def checked_function(spec: str, positional: int, options: Mapping[str, Any]) -> 
             inspect.signature(function).bind(*range(positional), **options)
         except TypeError as error:
             raise TypeError(
-                f"{function.__name__} cannot be called with {positional} arguments and these keys: {error}"
+                f"{function.__name__} cannot be called with {positional} arguments and the keys of this table as "
+                f"keyword arguments: {error}"
             ) from None
     return function

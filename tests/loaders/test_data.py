@@ -294,7 +294,7 @@ def test_a_table_of_features_as_spreadsheets_save_it(tmp_path, text):
         ('a,b\n"1,234",2\n', "decimal mark"),
         ("a,label,target\n1,0,1\n", "both label and target"),
         ("id,a\np,1\np,2\n", "2 rows for the input 'p'"),
-        ("a,label\n1,0\n2,1\n3,?\n", "'\\?' is none"),
+        ("a,label\n1,0\n2,1\n3,?\n", "'\\?' is not"),
         ("a,b\n", "at least one row"),
         ("a,b\n1,x\n", "line 2 .* 'x' for b"),
     ],

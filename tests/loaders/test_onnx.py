@@ -323,7 +323,7 @@ def test_files_that_cannot_be_read(tmp_path, monkeypatch):
         pyclever.load_model(path)
     for content in (b"", whole[:300], b"version https://git-lfs.github.com/spec/v1\n"):
         path.write_bytes(content)
-        with pytest.raises(ValueError, match=r"is no ONNX file|holds no network"):
+        with pytest.raises(ValueError, match=r"is not an ONNX file|holds no network"):
             pyclever.load_model(path)
     with pytest.raises(FileNotFoundError, match=r"other\.onnx does not exist"):
         pyclever.load_model(tmp_path / "other.onnx")

@@ -57,7 +57,7 @@ def test_the_header_of_features_is_the_last_row_before_the_numbers(table, text):
 def test_a_faulty_first_row_of_features_is_not_taken_for_the_header(table, first):
     inputs = table(f"a,b\n{first}\n3,4\n")
     assert inputs.item(1)[0].tolist() == [3, 4]
-    with pytest.raises(ValueError, match=r"line 2 .* no number"):
+    with pytest.raises(ValueError, match=r"line 2 .* not a number"):
         inputs.item(0)
 
 

@@ -247,7 +247,7 @@ def test_a_multi_label_suite_and_what_top_k_excludes():
     assert column(runs["score"], "correct") == [True, True, False]
     _, runs = cells(text + '[[attacks]]\nattack = "transfer"\nsurrogate = "net.py:same"\neps = 0.4\nsteps = 5\n')
     assert column(runs["attack"], "status") == ["robust", "broken", "misclassified"]
-    with pytest.raises(ValueError, match="top_k goes with no target"):
+    with pytest.raises(ValueError, match="top_k cannot be combined with a target"):
         cells("top_k = 2\n" + text)
 
 

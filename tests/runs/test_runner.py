@@ -95,7 +95,7 @@ def test_another_run_is_refused_with_the_difference_named(score):
     ):
         with pytest.raises(ValueError, match=message):
             score(**changes)
-    with pytest.raises(ValueError, match="one of score, not of audit"):
+    with pytest.raises(ValueError, match="the command score, not of audit"):
         pyclever.run("audit", score.model, (score.x, score.y), score.out)
     assert lines(Run.open(score.out)) == before
 

@@ -139,7 +139,7 @@ class Shield(Defence):
 
     def _calibrate_on(self, scores: Tensor, rejection_rate: float) -> float:
         if not 0 <= finite_number("rejection_rate", rejection_rate) < 1:
-            raise ValueError(f"rejection_rate must be a fraction from 0 to below 1, got {rejection_rate}")
+            raise ValueError(f"rejection_rate must be a fraction that is at least 0 and below 1, got {rejection_rate}")
         allowed = min(math.floor(rejection_rate * len(scores) + 1e-9), len(scores) - 1)
         ordered = scores.double().sort(descending=True).values
         last, first = ordered[allowed].item(), ordered[max(allowed - 1, 0)].item()
@@ -149,7 +149,10 @@ class Shield(Defence):
             last if last == self._LEAST_COST else last + (min(room, (first - last) / 2) if allowed else room)
         )
         if (rejected := int((ordered > self.threshold).sum())) < allowed:
-            warn(f"No threshold rejects {rejection_rate:.1%} here: the nearest rejects {rejected / len(scores):.1%}.")
+            warn(
+                f"No threshold rejects {rejection_rate:.1%} of these inputs, because some have the same rejection "
+                f"score. The nearest threshold rejects {rejected / len(scores):.1%}."
+            )
         return self.threshold
 
 

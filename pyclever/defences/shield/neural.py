@@ -54,14 +54,15 @@ class NeuralRejection(Shield):
         labels = as_labels(y, len(x))
         if len(x) > _MOST_INPUTS:
             raise ValueError(
-                f"an SVM's memory grows with the square of its inputs: pass at most {_MOST_INPUTS}, not {len(x)}"
+                "Neural Rejection fits an SVM, whose memory grows with the square of the number of inputs: pass at "
+                f"most {_MOST_INPUTS} inputs, not {len(x)}"
             )
         with in_eval_mode(classifier), torch.no_grad():
             classes = with_two_classes(find_logits(classifier(x[:2].to(like, copy=True)), len(x[:2]))).shape[1]
             counts = labels.bincount(minlength=classes)
             if len(counts) > classes or counts.min() < _FOLDS:
                 raise ValueError(
-                    f"y must hold each of the classes 0 to {classes - 1} at least {_FOLDS} times, and no other"
+                    f"y must hold each of the classes 0 to {classes - 1} at least {_FOLDS} times, and no other class"
                 )
             taps = _choose_taps(classifier, x[:2].to(like, copy=True), layers)
             chunks = x.split(whole_number("chunk", chunk, least=1))
@@ -125,7 +126,10 @@ def _choose_taps(classifier: nn.Module, x: Tensor, layers: int | Sequence[str]) 
         classifier(x)
     head = next((name for name in reversed(order) if isinstance(modules[name], nn.Linear)), None)
     if head is None:
-        raise ValueError("the classifier has no nn.Linear whose input could be its last features: name the layers")
+        raise ValueError(
+            "the classifier has no nn.Linear, so its last features cannot be found. Pass layers= as a list of "
+            "submodule names."
+        )
     # The head's siblings and its ancestors' siblings, where those have weights: the network's stages.
     stages = [
         name
@@ -134,5 +138,8 @@ def _choose_taps(classifier: nn.Module, x: Tensor, layers: int | Sequence[str]) 
         and any(True for _ in modules[name].parameters())
     ]
     if len(stages) < count - 1:
-        raise ValueError(f"the classifier has too few stages for layers={count}: name the layers")
+        raise ValueError(
+            f"the classifier has too few stages (top-level submodules with weights) for layers={count}. Pass a "
+            "smaller number, or a list of submodule names."
+        )
     return [*((name, False) for name in stages[len(stages) - count + 1 :]), (head, True)]

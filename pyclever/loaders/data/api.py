@@ -25,9 +25,12 @@ def load_data(
     path = Path(text) if text is not None and os.path.exists(text) else None
     suffix = "" if path is None or path.is_dir() else path.suffix.lower()
     if labels is not None and suffix not in (".npz", ".npy"):
-        raise ValueError("--labels goes with an .npy or .npz file that exists")
+        raise ValueError("--labels can be used only when the data are an existing .npy or .npz file")
     if root is not None and not (suffix in _TABLES and root.is_dir()):
-        raise ValueError(f"the root {root} must be a folder, and goes with a table of files that exists")
+        raise ValueError(
+            f"the root {root} must be a folder, and can be used only when the data are an existing table that lists "
+            "files"
+        )
     if path is None:
         if text is not None and text.startswith("torchvision:"):
             source = torchvision_dataset(text.removeprefix("torchvision:"))

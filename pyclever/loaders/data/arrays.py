@@ -51,14 +51,14 @@ def array_inputs(
     pixels = dtype == np.uint8 and len(shape) > 2 and not as_stored
     if dtype.kind != "f" and not pixels and not (as_stored and dtype.kind in "biu"):
         raise TypeError(
-            f"the inputs in {where} are {dtype} of shape {shape[1:]}, so their scale is unknown: save them as "
-            "floats, or pass --as-stored to take whole numbers as they are"
+            f"the inputs in {where} are {dtype} of shape {shape[1:]}, so their scale is unknown: save them as floats, "
+            "or pass --as-stored to use the integer values unscaled"
         )
     last = len(shape) == 4 and shape[3] in _CHANNELS and not as_stored
     if last and shape[1] in _CHANNELS and shape[1:] != (1, 1, 1):
         raise ValueError(
-            f"the inputs in {where} have shape {shape[1:]}, so the channels may be first or last: store "
-            "them first, as floats, and pass --as-stored"
+            f"the inputs in {where} have shape {shape[1:]}, so the channel axis could be first or last. Store them as "
+            "floats with the channels first, and pass --as-stored."
         )
     grey, last = pixels and len(shape) == 3, last and min(shape[1:3]) > max(_CHANNELS)
     # Decoders give videos as (frames, height, width, channels).
@@ -66,7 +66,8 @@ def array_inputs(
     last = last or film
     if last and not pixels:
         warn(
-            f"The inputs in {where} look like pictures, so their channels were moved first. --as-stored prevents that."
+            f"The inputs in {where} look like images with the channels last, so their channels were moved first. Pass "
+            "--as-stored to keep the stored layout."
         )
 
     def item(i: int) -> Item:
@@ -98,7 +99,7 @@ def _stored(path: Path) -> StoredRows:
 
 def _archive(path: Path) -> tuple[StoredRows, np.ndarray | None, tuple[str, ...]]:
     if not is_zipfile(path):
-        raise ValueError("it is not an .npz archive, or is cut short. Write it with numpy.savez(path, x=x, y=y).")
+        raise ValueError("the file is not an .npz archive, or is cut short. Write it with numpy.savez(path, x=x, y=y).")
     with ZipFile(path) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
         inputs, labels, names = (
@@ -107,7 +108,9 @@ def _archive(path: Path) -> tuple[StoredRows, np.ndarray | None, tuple[str, ...]
         if len(members) == 1 and not labels:
             inputs = list(members)
         if len(inputs) != 1 or len(labels) > 1:
-            raise ValueError(f"cannot tell the inputs and the labels among {list(members)}: name them x and y")
+            raise ValueError(
+                f"cannot tell which of the arrays {list(members)} are the inputs and the labels: name them x and y"
+            )
 
         def stored(key: str) -> StoredRows:
             try:
@@ -117,9 +120,9 @@ def _archive(path: Path) -> tuple[StoredRows, np.ndarray | None, tuple[str, ...]
 
         x, y = stored(inputs[0]), stored(labels[0]) if labels else None
         if y is not None and y.shape[:1] != x.shape[:1] and len(x.shape) > 1:
-            raise ValueError(f"it has {x.shape[0]} inputs, but its labels have shape {y.shape}")
+            raise ValueError(f"the file has {x.shape[0]} inputs, but its labels have shape {y.shape}")
         if damaged := archive.testzip():  # Rows that are read one by one would never meet the checksum.
-            raise ValueError(f"its member {damaged} is damaged")
+            raise ValueError(f"the array {damaged} is damaged")
         return x, None if y is None else y.whole(), _names(stored, names)
 
 
@@ -147,6 +150,6 @@ def _class_indices(y: np.ndarray, count: int, where: str) -> list[int]:
         if y.shape[1] == 1 and np.isfinite(y).all() and (y >= 0).all() and (y % 1 == 0).all():
             return y[:, 0].astype(int).tolist()
     raise ValueError(
-        f"the labels in {where} must be class indices from 0, or one-hot rows. Several labels for an input need the "
-        "output kind multi_label."
+        f"the labels in {where} must be class indices from 0, or one-hot rows. If an input has several labels, pass "
+        "the output kind multi_label (--output-kind multi_label)."
     )

@@ -39,9 +39,15 @@ class LoadedData(torch.utils.data.Dataset[tuple[Tensor, int]]):
         if model.model is self._model:
             return self._inputs
         if self._inputs.embedded:
-            raise ValueError("these texts were embedded for another model: pass this one to load_data()")
+            raise ValueError(
+                "these texts were embedded for another model. Call load_data() again with the model that you are "
+                "measuring."
+            )
         if self._inputs.video_model is not None:
-            raise ValueError("these videos were not read for this model: pass it to load_data()")
+            raise ValueError(
+                "these videos were not read for this model. Call load_data() again with the model that you are "
+                "measuring."
+            )
         return _in_models_order(self._inputs, model)
 
     def __repr__(self) -> str:
@@ -110,7 +116,10 @@ def torchvision_dataset(spec: str) -> Any:
             return kind(root, **options)
         except (RuntimeError, ValueError, TypeError, OSError) as error:
             failure = error
-    raise ValueError(f"torchvision cannot open {name} in {root} ({first_line(failure)}). pyclever downloads no data.")
+    raise ValueError(
+        f"torchvision cannot open {name} in {root} ({first_line(failure)}). pyclever downloads no data, so download "
+        "the data set to that folder first."
+    )
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -121,7 +130,9 @@ def _split(item: Any, *, multi_label: bool) -> tuple[Any, int | None]:
     if isinstance(item, Mapping):
         keys = [key for key in ("x", "image", "img", "pixel_values", "input") if key in item]
         if len(keys) != 1:
-            raise ValueError(f"cannot tell the input among the keys {list(item)}: name it x or image")
+            raise ValueError(
+                f"cannot tell which of the keys {list(item)} of a Dataset item is the input: name it x or image"
+            )
         item = item[keys[0]], next((item[key] for key in ("y", "label", "labels", "target") if key in item), None)
     x, label = (*item, None)[:2] if isinstance(item, tuple | list) else (item, None)
     if label is None:

@@ -69,7 +69,9 @@ def read_clip(path: Path, model: VideoModel, size: Size | None, *, grey: bool = 
         rate = stream.average_rate or stream.guessed_rate
         count = sum(packet.size > 0 and not packet.is_discard for packet in container.demux(stream))
     if model.fps and not rate:
-        raise ValueError(f"the video {path} has no frame rate: give a stride")
+        raise ValueError(
+            f"the video {path} has no frame rate, so frames cannot be sampled by fps: set a stride (--stride)"
+        )
     for _ in range(2):  # Packets are nearly always frames. If they are not, the first pass has counted the frames.
         if count == 0:
             raise ValueError(f"the video {path} has no frames")
@@ -80,10 +82,10 @@ def read_clip(path: Path, model: VideoModel, size: Size | None, *, grey: bool = 
                     kept[decoded - 1] = _pixels(frame, framing(model, size), grey)
         if decoded == count:
             if len({one.shape for one in kept.values()}) > 1:
-                raise ValueError(f"the frames of {path} change their size: give a size to bring them to")
+                raise ValueError(f"the frames of {path} differ in size: set a size to resize them to (--size)")
             return torch.stack([kept[moment] for moment in wanted], dim=1) / 255
         count = decoded
-    raise ValueError(f"the video {path} gives other frames each time it is read")
+    raise ValueError(f"the video {path} decodes to a different number of frames each time it is read")
 
 
 @contextmanager
@@ -110,10 +112,11 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
 
 def _pixels(frame: Any, fit: Callable[[Tensor], Tensor], grey: bool) -> Tensor:
     if frame.is_corrupt:
-        raise ValueError("a frame that the model wants is damaged")
+        raise ValueError("one of the frames sampled for the model is damaged")
     if max(frame.width, frame.height) > MOST_OBLONG * min(frame.width, frame.height):
         raise ValueError(
-            f"one side of these {frame.width} x {frame.height} frames is over {MOST_OBLONG} times the other"
+            f"the frames are {frame.width} x {frame.height} pixels, and one side may not be over {MOST_OBLONG} times "
+            "the other"
         )
     upright = np.rot90(np.atleast_3d(frame.to_ndarray(format="gray" if grey else "rgb24")), round(frame.rotation / 90))
     return fit(torch.from_numpy(np.ascontiguousarray(upright.transpose(2, 0, 1), np.float32))).round().byte()

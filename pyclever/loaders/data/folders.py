@@ -24,11 +24,15 @@ def load_folder(folder: Path, model: LoadedModel) -> Inputs:
     if len(loose) == len(files):
         return file_inputs(folder, ids, [None] * len(files), [], model)
     if loose:
-        raise ValueError(f"{folder} holds both class folders and loose files, such as {loose[0]}: use one layout")
+        raise ValueError(
+            f"{folder} holds both class folders and loose files, such as {loose[0]}. Move every file into a class "
+            "folder, or use no class folders."
+        )
     names = sorted(path.name for path in folder.iterdir() if path.is_dir() and _is_data(path))
     if set() < {name.lower() for name in names} - _BESIDE_SPLITS <= _SPLITS:
         raise ValueError(
-            f"the folders of {folder} ({', '.join(names)}) look like splits and not classes: give one of them"
+            f"the folders of {folder} ({', '.join(names)}) look like splits of a data set, not like classes. Pass one "
+            "of those folders as the data."
         )
     if (folder / "classes.txt").is_file() and not model.class_names and not are_synsets(names):
         model = replace(model, class_names=tuple(read_class_names(folder / "classes.txt")[0]))
@@ -42,7 +46,8 @@ def file_inputs(
     kinds = {Path(name).suffix.lower() in videos.SUFFIXES: name for name in ids}
     if len(kinds) > 1:
         raise ValueError(
-            f"{root} has both videos and other files, such as {kinds[True]} and {kinds[False]}: list one kind in a CSV"
+            f"{root} has both videos and other files, such as {kinds[True]} and {kinds[False]}. List the files of one "
+            "kind in a CSV, and pass that as the data."
         )
     return (videos.video_inputs if True in kinds else images.image_inputs)(root, ids, classes, names, model)
 

@@ -29,6 +29,6 @@ def clip_paths(sheet: Sheet, files: Iterable[Path], table: Path, root: Path) -> 
         paths.append(found.get(timed, found.get(name, f"{timed}.mp4")))
     if not set(paths) & set(found.values()):
         raise ValueError(
-            f"{root} holds none of the clips of {table}, such as {paths[0]}: give their folder as the root"
+            f"{root} holds none of the clips of {table}, such as {paths[0]}: give their folder as the root (--root)"
         )
     return paths

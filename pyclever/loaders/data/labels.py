@@ -50,7 +50,10 @@ def matched(names: Sequence[str], known: Sequence[str]) -> dict[str, int]:
     places = {name: exact.get(name) or plain.get(_plain(name), []) for name in names}
     if all(places.values()) and (vague := [name for name in names if len(places[name]) > 1]):
         both = " and ".join(f"{known[i]!r} (class {i})" for i in places[vague[0]][:2])
-        raise UnmatchedNamesError(f"the class {vague[0]!r} could be {both}: give them distinct names, or use numbers")
+        raise UnmatchedNamesError(
+            f"the class {vague[0]!r} could be {both}: give those classes distinct names, or label the data with class "
+            "indices"
+        )
     return {name: found[0] for name, found in places.items() if found}
 
 
@@ -71,28 +74,33 @@ def class_indices(names: Sequence[str], model: LoadedModel, classes: int | None)
         return {name: int(name) for name in names}, "labels as numbered"
     if 2 * sum(name.isdecimal() for name in names) > len(names):
         odd = next(name for name in names if not name.isdecimal())
-        raise ValueError(f"most classes are numbers, but {odd!r} is none: remove it, or pass --class-names")
+        raise ValueError(f"most class labels are numbers, but {odd!r} is not: remove it, or pass --class-names")
     stranger = next(name for name in names if name not in known)
     if model.class_names:
         raise UnmatchedNamesError(
-            f"the class {stranger!r} is not one of the model's class names, such as {stated[0]!r}: rename it, use "
-            "numbers, or pass --class-names"
+            f"the class {stranger!r} is not one of the model's class names, such as {stated[0]!r}: rename the class, "
+            "label the data with class indices, or pass --class-names"
         )
     spellings = {_plain(name): name for name in names}
     twins = next((f"{name!r} and {spellings[_plain(name)]!r}" for name in names if spellings[_plain(name)] != name), "")
     if classes not in (None, len(names)):
         raise UnmatchedNamesError(
-            f"the data name {len(names)} classes and the model has {classes}, so their indices are unknown. "
-            f"The data have {', '.join(map(repr, names[:6]))}{' and others' if len(names) > 6 else ''}. "
-            + (f"If {twins} are one class, spell them alike. " if twins else "")
-            + "Pass --class-names with the model's classes in order, or name the classes by their numbers."
+            f"the data name {len(names)} classes and the model has {classes}, so the names cannot be matched to the "
+            "model's outputs. The data have "
+            f"{', '.join(map(repr, names[:6]))}{' and others' if len(names) > 6 else ''}. "
+            + (f"If {twins} are one class, spell them the same way. " if twins else "")
+            + "Pass --class-names with the model's classes in order, or label the data with class indices."
         )
     if twins:
-        warn(f"{twins} are read as two classes. If they are one, spell them alike; if not, pass --class-names.")
+        warn(
+            f"{twins} are read as two classes. If they are one class, spell them the same way; if not, pass "
+            "--class-names."
+        )
     if known:
         warn(
-            f"The model's configuration names its classes, but not {stranger!r}, so the classes are numbered in "
-            "alphabetical order. If that is not the model's order, use its names or their numbers."
+            f"The model's configuration names its classes, but not {stranger!r}, so the data's classes are numbered "
+            "in alphabetical order. If that is not the model's order, label the data with the model's class names or "
+            "indices."
         )
     return {name: i for i, name in enumerate(sorted(names))}, "labels in alphabetical order"
 
@@ -117,7 +125,9 @@ def relabelled(inputs: Inputs, indices: dict[str, int], rule: str) -> Inputs:
         x, label = inputs.item(i)
         if isinstance(label, LabelSet):
             if not len(label.on) == len(indices) == len(in_order(indices)):
-                raise ValueError(f"it has {len(label.on)} labels, whose names are not those of the model's outputs")
+                raise ValueError(
+                    f"the input has {len(label.on)} labels, whose names do not match the names of the model's outputs"
+                )
             return x, LabelSet.of([label.on[inputs.class_names.index(name)] for name in in_order(indices)])
         if label is not None and label >= len(inputs.class_names):
             raise ValueError(f"the label is {label}, but the data name only {len(inputs.class_names)} classes")

@@ -18,7 +18,10 @@ def read_class_names(path: Path) -> tuple[list[str], list[str | None]]:
         raise ValueError(f"{path} must be text with a class name at the start of each line")
     for first, last, (name, *_) in records:
         if not name or last > first or name.startswith("# "):
-            raise ValueError(f"line {first} of {path} must hold one class name: each line counts as a class")
+            raise ValueError(
+                f"line {first} of {path} must hold one class name. Every line counts as a class, so remove blank "
+                "lines and comments."
+            )
     lines, rows = [first for first, _, _ in records], [cells for _, _, cells in records]
     names = [cells[0] for cells in rows]
     if all(name.endswith((",", ";")) for name in names):  # A spreadsheet's empty column.
@@ -43,5 +46,5 @@ def names_of_data(spec: str, inputs: Inputs) -> tuple[list[str], list[str | None
     if beside.is_file() and (path.is_dir() or not inputs.class_names):
         return read_class_names(beside)
     if not inputs.class_names:
-        raise ValueError(f"{spec} does not name its classes: pass --class-names FILE, with a name a line")
+        raise ValueError(f"{spec} does not name its classes: pass --class-names FILE, with one class name on each line")
     return list(inputs.class_names), None

@@ -30,7 +30,7 @@ def opened(path: Path) -> Iterator[Any]:
     """Only the header has been read when the limits are checked."""
     try:
         if not path.is_file() or path.stat().st_size > _MOST_BYTES:
-            raise ValueError(f"the image {path} is missing, is no ordinary file, or is over 1 GB")
+            raise ValueError(f"the image {path} is missing, is not a regular file, or is over 1 GB")
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise ValueError(
@@ -45,7 +45,8 @@ def pixels_of(stored: Any, mode: str, model: LoadedModel) -> Tensor:
     """(channels, height, width), upright, and resized and cropped if the model says how. `mode` is "L" or "RGB"."""
     if model.prepare and max(stored.size) > MOST_OBLONG * min(stored.size):  # Scaling its short side up has no limit.
         raise ValueError(
-            f"one side of this {stored.width} x {stored.height} image is over {MOST_OBLONG} times the other"
+            f"the image is {stored.width} x {stored.height} pixels, and one side may not be over {MOST_OBLONG} times "
+            "the other"
         )
     # Pillow keeps the high byte of 16-bit colour, and tells of it only until the image is decoded.
     deep_colour = any(re.search(";16[BLN]", str(tile[3])) for tile in getattr(stored, "tile", None) or ())

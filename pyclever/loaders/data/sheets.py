@@ -31,7 +31,7 @@ def read_text(path: Path, *, legacy: bool = False) -> str:
     if not path.is_file():
         raise FileNotFoundError(f"the file {path} does not exist")
     if path.stat().st_size > _MOST_BYTES:
-        raise ValueError(f"{path} is over 1 GB, the limit for text: save the data as .npz")
+        raise ValueError(f"{path} is over 1 GB, the limit for a text file: save the data as .npz")
     data = path.read_bytes()
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
@@ -70,7 +70,10 @@ def read_sheet(path: Path, find_header: Callable[[list[list[str]]], int], *, leg
         if cells == header and not all(map(is_number, filter(None, header))):
             raise ValueError(f"line {first} of {path} repeats the header: remove it")
         if last > first and all(line.count(delimiter) >= width(header) - 1 for line in lines[first - 1 : last]):
-            warn(f"Lines {first} to {last} of {path} are read as one row, as quotes join them. Remove a stray quote.")
+            warn(
+                f"Lines {first} to {last} of {path} are read as one row, because a quoted cell spans them. If that is "
+                "not intended, remove the stray quote."
+            )
     used = sorted({i for _, _, cells in records for i, cell in enumerate(cells) if cell})
     rows = [(first, [cells[i] if i < len(cells) else "" for i in used]) for first, _, cells in records]
     return Sheet(column_names(rows[0][1]), rows[1:], delimiter)

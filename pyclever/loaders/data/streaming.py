@@ -29,11 +29,11 @@ class StoredRows:
         self._file, self._start, self._lock = file, start.tell(), threading.Lock()
         self._bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         if size < self._start + math.prod(self.shape) * self.dtype.itemsize:
-            raise ValueError(f"it is cut short of its shape {self.shape}")
+            raise ValueError(f"the file is cut short: it holds too few values for its shape {self.shape}")
         if min(self.shape, default=0) < 0 or not self.dtype.itemsize:
             raise ValueError(f"its header is damaged: it gives the shape {self.shape} and the type {self.dtype}")
         if math.prod(self.shape[:1]) > _MOST_ROWS or self._bytes > _MOST_ROW_BYTES:
-            raise ValueError(f"its shape {self.shape} is over the limit of {_MOST_ROWS:,} rows, or of 4 GB a row")
+            raise ValueError(f"its shape {self.shape} is over the limit of {_MOST_ROWS:,} rows, or of 4 GB per row")
         self._whole = self.whole() if self._fortran else None  # In Fortran order, a row is spread over the file.
 
     def whole(self) -> np.ndarray:

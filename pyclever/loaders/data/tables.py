@@ -165,7 +165,10 @@ def _without_totals(sheet: Sheet, key: int | None, label: int | None, model: Loa
 
 def _without(sheet: Sheet, totals: dict[int, str], path: Path) -> Sheet:
     if len(totals) == len(sheet.rows):
-        raise ValueError(f"{path} has only rows of totals, such as line {min(totals)} with {totals[min(totals)]!r}")
+        raise ValueError(
+            f"{path} has no data: every row looks like a row of totals, such as line {min(totals)} with "
+            f"{totals[min(totals)]!r}"
+        )
     if totals:
         lines = ", ".join(f"line {line} ({found!r})" for line, found in islice(totals.items(), 5))
         warn(f"{len(totals)} of the rows of {path} hold totals and are left out: {lines}.")
@@ -186,7 +189,7 @@ def _features(
 ) -> Inputs:
     named = _id_column(sheet)
     if "text" in sheet.header and not any(is_number(cells[sheet.header.index("text")]) for _, cells in sheet.rows):
-        raise ValueError(f"{path} has a column text, which needs a text classifier: load one as hf:NAME")
+        raise ValueError(f"{path} has a column named text, which needs a text classifier: load one as hf:NAME")
     columns = [i for i in range(len(sheet.header)) if i not in (label, named)]
     if not columns or not all(sheet.header[i] for i in columns):
         raise ValueError(f"{path} must have a column named path, or a named column for each feature")
@@ -200,7 +203,7 @@ def _features(
                 found.append(number(cells[i]))
             except ValueError:
                 raise ValueError(
-                    f"line {line} of {path} has {cells[i]!r} for {sheet.header[i]}, which is no number"
+                    f"line {line} of {path} has {cells[i]!r} for {sheet.header[i]}, which is not a number"
                 ) from None
         return torch.tensor(found, device="cpu")
 
@@ -235,5 +238,5 @@ def _column(sheet: Sheet, names: tuple[str, ...], path: Path) -> int | None:
 def _distinct(ids: list[str], path: Path) -> list[str]:
     name, count = Counter(ids).most_common(1)[0]
     if count > 1:
-        raise ValueError(f"{path} has {count} rows for the input {name!r}, and each needs a name of its own")
+        raise ValueError(f"{path} has {count} rows for the input {name!r}, but each row needs a unique name")
     return ids

@@ -65,7 +65,10 @@ def with_viewer(inputs: Inputs, model: LoadedModel) -> Inputs:
     stored = layout_of(shape) or model.video_options.get("layout")
     if stored not in LAYOUTS:
         stored = "CTHW"
-        warn(f"The shape {tuple(shape)} does not tell frames from channels, and is read as CTHW.")
+        warn(
+            f"The shape {tuple(shape)} does not tell frames from channels, so it is read as CTHW (channels, time, "
+            "height, width). Pass --layout if that is wrong."
+        )
 
     def shaped(x: Tensor, video_model: VideoModel) -> Tensor:
         x = x.transpose(0, 1) if stored == "TCHW" else x
@@ -116,6 +119,7 @@ def _viewer(model: LoadedModel, sample: Callable[[VideoModel], Tensor], stored: 
     ):
         layouts = " and as ".join(one.layout for one, _ in working)
         raise ValueError(
-            f"the model runs on clips of {clip_length(video_models[0])} frames as {layouts}: name its layout"
+            f"the layout cannot be inferred, because the model runs on clips of {clip_length(video_models[0])} frames "
+            f"as {layouts}: name its layout with --layout"
         )
     return working[0][0] if working else video_models[0]  # The run reports why it fails.

@@ -24,7 +24,10 @@ def load_exported(path: Path) -> nn.Module:
         with patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1", TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="0"):
             program = torch.export.load(path)
     except Exception as error:
-        raise ValueError(f"cannot load {path} without unpickling, or at all ({first_line(error)})") from error
+        raise ValueError(
+            f"cannot load {path}: it is damaged, or cannot be read without unpickling, which could run code "
+            f"({first_line(error)})"
+        ) from error
     inputs = [node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
     if len(inputs) != 1 or isinstance(inputs[0].meta["val"].shape[0], int):
         raise ValueError(

@@ -56,10 +56,10 @@ def read_weights(path: Path) -> dict[str, Tensor]:
                 stored = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         named = re.search(r"GLOBAL (\S+)", str(error))
-        fault = f" ({named[1]}), which could run code" if named else ", which could run code, or is no checkpoint"
+        fault = f" ({named[1]}), which could run code" if named else ", which could run code, or is not a checkpoint"
         raise ValueError(
-            f"{path} holds pickled objects{fault}. Where you trust it, load it yourself and save model.state_dict() "
-            "alone."
+            f"{path} holds pickled objects{fault}. If you trust the file, load it yourself and save only "
+            "model.state_dict()."
         ) from error
     except ImportError:
         raise
@@ -100,12 +100,12 @@ def require_fit(
     path: Path, *, missing: Sequence[str] = (), unused: Sequence[str] = (), reshaped: Sequence[str] = ()
 ) -> None:
     faults = {
-        "lacks": [key for key in missing if not key.endswith("num_batches_tracked")],
-        "has no use for": unused,
-        "has another shape for": reshaped,
+        "the file lacks": [key for key in missing if not key.endswith("num_batches_tracked")],
+        "the model has no use for": unused,
+        "the model has another shape for": reshaped,
     }
     if found := [f"{fault} {len(keys)}, such as {keys[0]}" for fault, keys in faults.items() if keys]:
-        raise ValueError(f"the weights {path} do not fit the model: it {'; it '.join(found)}")
+        raise ValueError(f"the weights {path} do not fit the model. Of the tensors, {'; '.join(found)}")
 
 
 def _state_dict(stored: Any, path: Path) -> dict[str, Tensor]:
@@ -116,4 +116,7 @@ def _state_dict(stored: Any, path: Path) -> dict[str, Tensor]:
         if len(nests) == 1:
             return _state_dict(stored[nests[0]], path)
     held = f"the keys {list(stored)[:8]}" if isinstance(stored, Mapping) else "no dict"
-    raise ValueError(f"cannot tell the state dict in {path}, which holds {held}: save it alone, or under state_dict")
+    raise ValueError(
+        f"cannot tell the state dict in {path}, which holds {held}. Save the state dict by itself, or under the key "
+        "state_dict."
+    )

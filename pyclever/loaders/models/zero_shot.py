@@ -23,7 +23,10 @@ class ZeroShot(nn.Module):
 
 def zero_shot(name: str, weights: Path | None, names: Callable[[], Names] | None) -> LoadedModel:
     if weights or names is None:
-        raise ValueError("an image-text model takes class names, and no --weights: give the folder that holds them")
+        raise ValueError(
+            "a zero-shot image-text model needs class names, and takes no --weights. To use your own weights, name "
+            "the folder that holds them as the model."
+        )
     classes, descriptions = names()
     aligner = ClipAligner.from_pretrained(name, classes, descriptions=descriptions)
     steps, transforms = aligner.towers.prepare, import_module("torchvision.transforms")

@@ -47,7 +47,10 @@ def build_task(
         options = {**options, "layout": "CTHW"}
     bare = structure_of(model).classifier
     if isinstance(bare, TextClassifier) and bare.multi_label and options.get("output_kind") != "multi_label":
-        raise ValueError("this text classifier gives several labels to a text: pass the output kind multi_label")
+        raise ValueError(
+            "this text classifier gives several labels to a text: pass the output kind multi_label (--output-kind "
+            "multi_label)"
+        )
     if inputs.embedded:
         options = {"bounds": None, **options}
     return kind(model if defence is None else defence.around(model, options["bounds"]), options, **extras)

@@ -83,7 +83,9 @@ class ShieldTask(Task):
         self.settings["prompts"] = prompts and f"{prompts[0][0]!r} and others, {digest(repr(prompts))}"
         if training is not None:
             if not isinstance(model.classifier, nn.Module):
-                raise TypeError("the baselines read a network's layers, so --model must give an nn.Module")
+                raise TypeError(
+                    "the Neural Rejection baselines read a network's layers, so --model must give an nn.Module"
+                )
             x, y = training.gather(training.spread(MOST_TRAINING))
             self.settings["baselines"] = f"fitted on {len(x)} inputs, {digest(x.numpy().tobytes() + repr(y).encode())}"
             self.shields |= {

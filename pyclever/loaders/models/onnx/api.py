@@ -52,7 +52,10 @@ def _checked(program: OnnxProgram, source: Path | bytes, sizes: tuple[int | None
     except UnsupportedError as error:
         if (program.batch or 1) == 1:
             raise
-        advice = f"Its batch size is fixed to {program.batch}: export it with a batch of 1, or of any size"
+        advice = (
+            f"The network's batch size is fixed to {program.batch}: export it with a batch size of 1, or with a "
+            "dynamic batch axis that takes any size"
+        )
         raise UnsupportedError(f"{error}. {advice}") from error
     return network
 

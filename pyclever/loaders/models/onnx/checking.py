@@ -23,16 +23,20 @@ def require_agreement(network: OnnxNetwork, program: OnnxProgram, source: Path |
         batches = x.reshape(-1, size, *x.shape[1:]) if program.batch else x
         found = [session.run(program.outputs, {program.input: batch}) for batch in batches]
     except Exception as error:  # ONNX Runtime's kinds have no common base.
-        raise UnsupportedError(f"ONNX Runtime cannot run it, so it cannot be checked ({first_line(error)})") from error
+        raise UnsupportedError(
+            f"ONNX Runtime cannot run it, so the conversion to PyTorch cannot be checked ({first_line(error)})"
+        ) from error
     with torch.no_grad(), exact_arithmetic(torch.device("cpu"), tf32=False, recurrent=False):
         converted = network.outputs(torch.from_numpy(x.astype(np.promote_types(x.dtype, np.float32))))
     halved = any(one.dtype == np.float16 for one in (x, *program.constants.values()))
     for (name, rows), parts in zip(converted.items(), zip(*found, strict=True), strict=True):
         ours, theirs = (np.asarray(one, np.float64).reshape(len(x), -1) for one in (rows.tensor, np.stack(parts)))
         if ours.shape != theirs.shape or (size == 1 and rows.shape != parts[0].shape):
-            raise UnsupportedError(f"converted, its output {name!r} has another shape than in ONNX Runtime")
+            raise UnsupportedError(f"converted, its output {name!r} has a different shape than in ONNX Runtime")
         if not (finite := np.isfinite(theirs)).any():
-            raise UnsupportedError(f"its output {name!r} is not finite at random inputs, so it cannot be checked")
+            raise UnsupportedError(
+                f"its output {name!r} is not finite on random inputs, so the conversion to PyTorch cannot be checked"
+            )
         scale = np.abs(theirs).max(1, keepdims=True, where=finite, initial=0)
         allowed = (_HALF_TOLERANCE if halved else _TOLERANCE) * np.maximum(scale, 0.01 * np.median(scale))
         if (apart := finite & ~np.isclose(ours, theirs, rtol=0, atol=allowed)).any():

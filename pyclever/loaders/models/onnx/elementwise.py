@@ -96,7 +96,9 @@ def reduction(
 
 def arg_max(x: Rows, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Rows:
     if select_last_index:
-        raise UnsupportedError("it takes the last of equal maxima")
+        raise UnsupportedError(
+            "it selects the last of several equal maxima (select_last_index), which is not supported"
+        )
     return reduction(lambda z, dim, keepdim: z.argmax(*dim, keepdim), x, axes=[axis], keepdims=keepdims)
 
 

@@ -21,7 +21,7 @@ def read_program(path: Path) -> tuple[OnnxProgram, Path | bytes]:
         model = onnx.load(path, format="protobuf")
     except Exception as error:  # protobuf and onnx have their own kinds.
         raise UnsupportedError(
-            f"it is no ONNX file, is damaged, or lacks its external data ({first_line(error)})"
+            f"it is not an ONNX file, is damaged, or lacks its external data ({first_line(error)})"
         ) from error
     opset = max((one.version for one in model.opset_import if one.domain in _STANDARD), default=None)
     if opset is None or not model.graph.output:
@@ -34,7 +34,7 @@ def read_program(path: Path) -> tuple[OnnxProgram, Path | bytes]:
     constants = {one.name: numpy_helper.to_array(one) for one in graph.initializer}
     inputs = [one for one in graph.input if one.name not in constants]  # Old files list their weights there too.
     if len(inputs) != 1:
-        raise UnsupportedError(f"it must take one input, and takes {[one.name for one in inputs]}")
+        raise UnsupportedError(f"the network must take exactly one input, but takes {[one.name for one in inputs]}")
     name, kind = inputs[0].name, inputs[0].type.tensor_type.elem_type
     if kind not in _FLOATS:
         raise UnsupportedError(f"its input must be floats, and is {onnx.TensorProto.DataType.Name(kind).lower()}")

@@ -79,7 +79,7 @@ def _folded(program: OnnxProgram, given: Values) -> OnnxProgram:
                 except Exception as error:  # From PyTorch, NumPy or ONNX's reference.
                     cause = str(error) if isinstance(error, UnsupportedError) else explained(error)
                     raise UnsupportedError(
-                        f"the {node.operator} that gives {node.outputs[0]!r} fails: {cause}"
+                        f"the {node.operator} node that computes {node.outputs[0]!r} fails: {cause}"
                     ) from error
                 if isinstance(values[node.outputs[0]], Rows):
                     yield node
