@@ -66,7 +66,8 @@ def published():
     found, seconds = certified("mnist_convpadded_wongkolter", len(labels), "inf", "crown", 0.1)
     error = 1 - (found.certified & (found.predicted == labels)).double().mean()
     row = [f"{len(labels):,}", "5.8%", f"{error:.2%}", duration(seconds)]
-    publish("certify.md", "published", ["test images", "published", "by `crown`", "time an input"], [row])
+    header = ["test images", "published certified error", "certified error with `crown`", "time per input"]
+    publish("certify.md", "published", header, [row])
 
 
 def lirpa():
@@ -77,7 +78,7 @@ def lirpa():
         share = seconds / float(theirs[0]["cpu_seconds"])
         words = [f"`{method.lower()}`", name, NORMS[norm], len(theirs)]
         rows.append([*words, f"{ratio:.3f}", duration(seconds), f"{share:.2f}"])
-    header = ["method", "network", "norm", "inputs", "radius over theirs", "time an input", "over theirs"]
+    header = ["method", "network", "norm", "inputs", "radius ÷ auto_LiRPA's", "time per input", "time ÷ auto_LiRPA's"]
     publish("certify.md", "lirpa", header, rows)
 
 
@@ -88,7 +89,7 @@ def verified():
         shares = [radius[int(row["index"])].item() / float(row["upper"]) for row in known]
         assert max(shares) < 1, f"a false certificate on {name}"
         rows.append([name, len(shares), f"{statistics.median(shares):.2f}", f"{max(shares):.3f}"])
-    publish("certify.md", "verified", ["network", "inputs", "median", "largest"], rows)
+    publish("certify.md", "verified", ["network", "inputs", "radius ÷ distance, median", "largest ratio"], rows)
 
 
 def looseness():
@@ -102,7 +103,8 @@ def looseness():
                 assert shares.max() <= 1, f"a false certificate on {name}"
             cells.append(f"{shares.quantile(0.5):.2g} ({count})" if count else "")
         rows.append([name, *cells, duration(certified(name, counts[0], "inf", "crown")[1])])
-    publish("certify.md", "looseness", ["network", *NORMS.values(), "time an input, L∞"], rows)
+    header = ["network", *(f"radius ÷ distance, {norm}" for norm in NORMS.values()), "time per input, L∞"]
+    publish("certify.md", "looseness", header, rows)
 
 
 if __name__ == "__main__":

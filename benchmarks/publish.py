@@ -165,7 +165,7 @@ def attack_table(figures):
         ]
         for name, own in ((name, row["ours"]) for name, row in figures["attacks"].items())
     ]
-    header = ["network", "our time", "ART's"]
+    header = ["network", 'time of `"auto"`', "time of ART's `AutoAttack`"]
     publish("attacks.md", "autoattack", header, rows)
 
 
@@ -180,7 +180,7 @@ if __name__ == "__main__":
     process_table(figures, "video.md", "video", "the process's peak memory")
     if ways := {way: row["ours"]["cost"] for way, row in figures["suite"].items()}:
         rows = [[way, duration(cost), f"{cost / ways['evaluate()']:.3f}"] for way, cost in ways.items()]
-        publish("suites.md", "suite", ["way", "time", "ratio"], rows)
+        publish("suites.md", "suite", ["run with", "time", "time ÷ that of `evaluate()`"], rows)
     if figures["attacks"]:
         attack_table(figures)
     if costs := figures["shield"].get("cost"):
@@ -189,5 +189,5 @@ if __name__ == "__main__":
         replace(
             "shield.md",
             "cost",
-            f"For one image, its two models take {models} and the shield adds {own}, or {extra:.2%}.",
+            f"For one image, the two models take {models}, and comparing their outputs adds {own}, or {extra:.2%}.",
         )

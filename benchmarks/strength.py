@@ -60,7 +60,8 @@ def verified():
         first = Counter(attack for result in results for attack in result.attack if attack)
         missed = sum(result.status.count("robust") for result in results)
         table.append([name, len(x), missed, ", ".join(f"{count} `{attack}`" for attack, count in first.most_common())])
-    publish("attacks.md", "verified", ["network", "counterexamples", "called robust", "broken first by"], table)
+    header = ["network", "images with a counterexample", 'missed by `"auto"`', "first broken by"]
+    publish("attacks.md", "verified", header, table)
 
 
 def audited():
@@ -93,11 +94,12 @@ def cases():
         counts = [round(100 * result.clean_accuracy), result.status.count("robust"), left, theirs]
         threat = f"L{norm.replace('inf', '∞')} {eps}"
         table.append([name, threat, *counts, f"{seconds:.1f} s", f"{seconds / float(before):.2f}"])
-        header = ["network", "threat", "clean", "robust", "by version 1", "by AutoAttack", "time", "of version 1's"]
+        header = ["network", "norm and eps", "correct when clean", 'robust under `"auto"`', "robust under version 1"]
+        header += ["robust under AutoAttack", "time", "time ÷ version 1's"]
         publish("attacks.md", "auto", header, table)
     total = sum(one["seconds"] for one in adds.values())
     table = [[f"`{name}`", one["broken"], f"{one['seconds'] / total:.0%}"] for name, one in adds.items()]
-    publish("attacks.md", "adds", ["attack", "inputs that it adds", "share of the time"], table)
+    publish("attacks.md", "adds", ["attack", "further inputs broken", "share of the time"], table)
 
 
 def trades():
@@ -106,7 +108,8 @@ def trades():
     )
     first = ", ".join(f"{count} `{attack}`" for attack, count in Counter(filter(None, result.attack)).most_common())
     row = ["mnist_smallcnn_trades", "L∞ 0.3", shown(result, "robust_accuracy"), "92.81%", first]
-    publish("attacks.md", "trades", ["network", "threat", "200 images", "AutoAttack's, of 10,000", "broken by"], [row])
+    header = ["network", "norm and eps", "robust accuracy, 200 images", "published for AutoAttack, 10,000 images"]
+    publish("attacks.md", "trades", [*header, "first broken by"], [row])
 
 
 if __name__ == "__main__":

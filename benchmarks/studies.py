@@ -45,12 +45,13 @@ def ranking(page, name, result):
         ]
         for row in rows
     ]
-    publish(page, name, ["model", "clean", "robust, worst case", "robust, mean", "median CLEVER"], table)
+    header = ["model", "clean accuracy", "robust accuracy, worst case", "robust accuracy, mean over the attacks"]
+    publish(page, name, [*header, "median CLEVER score"], table)
     table = [
         [row["model"], *(f"{100 * cells[row['model'], one]['attack_success_rate']:.0f}" for one in attacks)]
         for row in rows
     ]
-    publish(page, f"{name}-attacks", ["ASR, %", *attacks], table)
+    publish(page, f"{name}-attacks", ["attack success rate, %", *attacks], table)
 
 
 def mnist():
@@ -59,7 +60,7 @@ def mnist():
     found = [one for one in result.report.sections[1]["spearman"] if one["against"] == "robust_accuracy"]
     names = {"clever": "median CLEVER", "clean_accuracy": "clean accuracy"}
     table = [[names[one["of"]], f"{one['value']:.3f} [{one['low']:.3f}, {one['high']:.3f}]"] for one in found]
-    publish("suites.md", "agreement", ["against worst-case robust accuracy", "Spearman"], table)
+    publish("suites.md", "agreement", ["measure", "rank correlation with worst-case robust accuracy"], table)
 
 
 def moving():
@@ -78,9 +79,9 @@ def temporal():
         cases += [(name, pyclever.Defended(model, name), "apgd-ce", adaptive) for adaptive in (False, True)]
     for defence, subject, attack, adaptive in cases:
         result = pyclever.evaluate(subject, x, y, eps="8/255", attack=attack, adaptive=adaptive, steps=20, queries=1000)
-        name = getattr(attack, "__name__", attack) + ("" if adaptive else ", blind")
+        name = getattr(attack, "__name__", attack) + ("" if adaptive else ", non-adaptive")
         table.append([defence, name, f"{result.clean_accuracy:.1%}", shown(result, "attack_success_rate")])
-    publish("video.md", "temporal", ["defence", "attack", "clean", "ASR"], table)
+    publish("video.md", "temporal", ["defence", "attack", "clean accuracy", "attack success rate"], table)
 
 
 def attacks():
@@ -106,7 +107,9 @@ def attacks():
                 f"{similarity:.4f}".replace("nan", ""),
             ]
         )
-    publish("attacks.md", "noise", ["threat", "attack", "ASR", "SSIM of the examples"], table)
+    publish(
+        "attacks.md", "noise", ["norm and eps", "attack", "attack success rate", "mean SSIM of the examples"], table
+    )
 
 
 def libraries():
@@ -134,7 +137,8 @@ def libraries():
         shares = [[1 - one.robust_accuracy for one in ours], [(distances <= eps).double().mean() for eps in curve]]
         listed = (", ".join(f"{one:.0%}" for one in row) for row in shares)
         table.append([attack, f"{norm_name(norm)} {', '.join(map(str, curve))}", *listed, library])
-    publish("attacks.md", "libraries", ["attack", "threats", "ours", "theirs", "library"], table)
+    header = ["attack", "norm and values of eps", "broken by pyclever", "broken by the other library", "other library"]
+    publish("attacks.md", "libraries", header, table)
 
 
 def defences():
@@ -163,7 +167,8 @@ def defences():
                 *(shown(one, "attack_success_rate") for one in (blind, adaptive)),
             ]
         )
-    publish("defences.md", "defences", ["defence", "images", "clean", "ASR, blind", "ASR, adaptive"], table)
+    header = ["defence", "images", "clean accuracy", "ASR, non-adaptive", "ASR, adaptive"]
+    publish("defences.md", "defences", header, table)
 
 
 def clips():

@@ -66,6 +66,7 @@ def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget
 
 SPATIAL_ACTIVITY = AttackRecord(
     _run,
-    "APGD on a perturbation that is multiplied by the input's edge strength, from 0 to 1, so that flat regions stay as "
-    "they are (after Korhonen and You, QoEVMA 2022).",
+    "APGD on a perturbation that is multiplied by the local edge strength of the input, scaled from 0 to 1. "
+    "The perturbation hides in edges and texture, and flat regions stay unchanged (after Korhonen and You, "
+    "QoEVMA 2022).",
 )

@@ -77,12 +77,17 @@ def _each_rival(classes: int, targeted: bool) -> list[dict[str, int]]:
     return [{}] if targeted else [{"rank": rank} for rank in range(min(_RIVALS, classes - 1))]
 
 
-APGD_CE = AttackRecord(partial(_run, loss="ce"), "[APGD](https://arxiv.org/abs/2003.01690) on cross-entropy.")
+APGD_CE = AttackRecord(
+    partial(_run, loss="ce"),
+    "[APGD](https://arxiv.org/abs/2003.01690), which is PGD with momentum and an adaptive step size, on cross-entropy.",
+)
 APGD_DLR = AttackRecord(
-    partial(_run, loss="dlr"), "APGD on the difference-of-logits ratio, or with too few classes for that on the margin."
+    partial(_run, loss="dlr"),
+    "APGD on the difference-of-logits-ratio (DLR) loss. If the model has too few classes for that loss, it "
+    "uses the margin.",
 )
 APGD_T = AttackRecord(
     partial(_run, loss="dlr"),
-    "APGD on the targeted ratio, toward each of the nine likeliest rivals.",
+    "APGD on the targeted DLR loss, run once toward each of the nine rivals with the largest logits.",
     variants=_each_rival,
 )

@@ -47,8 +47,8 @@ def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget
 
 DDN = AttackRecord(
     _run,
-    "[DDN](https://arxiv.org/abs/1811.09600), a minimum-norm search on cross-entropy. Its first step and its first "
-    "sphere are near eps, where the paper's are 1.",
+    "[DDN](https://arxiv.org/abs/1811.09600), a minimum-norm attack on cross-entropy. Its initial step size "
+    "and initial perturbation norm are close to eps, whereas the paper sets both to 1.",
     norms=(2.0,),
     random=False,
     lockstep=False,

@@ -216,8 +216,8 @@ def _batch(name: str, value: Any) -> Tensor:
 
 HOPSKIPJUMP = AttackRecord(
     _run,
-    "[HopSkipJump](#models-that-give-only-a-class) asks only for classes. Its first estimate of the boundary's normal "
-    "takes `samples` queries.",
+    "[HopSkipJump](#models-that-give-only-a-class) needs only the predicted class, and no scores. `samples` is "
+    "the number of queries for its first estimate of the direction across the decision boundary.",
     {"samples": (50, positive_integer), "rank": (None, partial(whole_number, least=0)), "starts": (None, _batch)},
     norms=(2.0, math.inf),
     budget="queries",

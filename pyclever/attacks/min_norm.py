@@ -121,10 +121,11 @@ def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget
 
 FMN = AttackRecord(
     _run,
-    "A minimum-norm search. It ranks the 100 likeliest rivals by linearised distance, runs "
-    "[FMN](https://arxiv.org/abs/2102.12827) briefly toward the best five and from three noisy starts, pursues the "
-    "best two, and bisects. A miss by less than 2% earns up to 80 more starts. Up to a step clear of rounding errors, "
-    "it is exact on a linear classifier.",
+    "A minimum-norm attack built on [FMN](https://arxiv.org/abs/2102.12827). It ranks up to 100 rivals by a "
+    "linear estimate of their distance, and makes short FMN runs toward the nearest five and from three noisy "
+    "starts. It continues the best two runs, and finishes with a bisection. If the example is less than 2% "
+    "beyond eps, it tries up to 80 further starts. On a linear classifier it finds the exact distance, plus a "
+    "small step that guards against rounding errors.",
     random=False,
     lockstep=False,
 )

@@ -110,15 +110,17 @@ def _run(
 
 NES = AttackRecord(
     _run,
-    "PGD on gradients that are [estimated from outputs](https://arxiv.org/abs/1804.08598). `samples` is the opposite "
-    "pairs of a step, and `patch` the side of the squares that move together, by default a sixteenth of the image.",
+    "PGD with gradients that are [estimated from the model's outputs](https://arxiv.org/abs/1804.08598). Each "
+    "estimate queries `samples` random directions and their opposites. A direction is constant on squares of "
+    "`patch` pixels a side, by default a sixteenth of the image's shorter side.",
     {"samples": (10, positive_integer), "patch": (None, positive_integer)},
     budget="queries",
     needs_gradients=False,
 )
 COARSE_TO_FINE_NES = replace(
     NES,
-    summary="As `nes`, in `levels` stages. The squares halve at each, down to `patch`, and so do a video's runs of "
-    "frames that move together, from the whole clip.",
+    summary="Like `nes`, but in `levels` stages. The side of the squares halves from one stage to the next, and ends "
+    "at `patch`. On a video, all frames share one direction in the first stage, and the number of consecutive "
+    "frames that share one halves at each further stage.",
     options={**NES.options, "levels": (3, partial(whole_number, least=1, most=16))},
 )

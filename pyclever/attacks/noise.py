@@ -16,7 +16,8 @@ def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget
 
 NOISE = AttackRecord(
     _run,
-    "A random point on the edge of the ball, or a random flow: the baseline that an attack must beat.",
+    "A random perturbation of size eps, or a random flow of the pixels. It is the baseline that a real attack "
+    "must beat.",
     norms=(0.0, *LP_NORMS, FLOW),
     budget=None,
     needs_gradients=False,

@@ -73,9 +73,10 @@ def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget
 
 PARSIMONIOUS = AttackRecord(
     _run,
-    "A [greedy search](https://arxiv.org/abs/1905.06635) that flips squares between +eps and −eps. Their side halves "
-    "from `block`, by default about an eighth of the image. It tries the best flips of a group together, where the "
-    "paper takes one at a time.",
+    "A [greedy search](https://arxiv.org/abs/1905.06635) that flips squares of the perturbation between +eps "
+    "and −eps. The side of the squares starts at `block`, by default about an eighth of the image's side, and "
+    "is halved as the search goes on. It tries the best flips in a group of squares together, whereas the "
+    "paper makes one flip at a time.",
     {"block": (None, positive_integer)},
     norms=(math.inf,),
     budget="queries",

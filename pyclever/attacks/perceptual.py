@@ -127,15 +127,18 @@ def _run(
 
 SSIM = AttackRecord(
     partial(_run, _by_ssim),
-    "Crosses the boundary, and then raises SSIM along it. It needs finite bounds.",
+    "Finds an adversarial example, and then moves it along the decision boundary to raise its SSIM with the "
+    "input. It needs finite bounds.",
     random=False,
 )
 LPIPS = AttackRecord(
-    partial(_run, _by_lpips, sliding=_SLIDING / 4), "As `ssim`, lowering [LPIPS](#distortion).", random=False
+    partial(_run, _by_lpips, sliding=_SLIDING / 4),
+    "Like `ssim`, but it lowers the [LPIPS](#distortion) distance to the input.",
+    random=False,
 )
 HIGH_FREQUENCY = AttackRecord(
     partial(_run, _by_low_frequencies),
-    "As `ssim`, lowering the perturbation's low Haar band, which is [SSAH's](https://arxiv.org/abs/2203.05151) "
-    "constraint.",
+    "Like `ssim`, but it shrinks the low-frequency band of the perturbation's Haar wavelet transform, which is "
+    "the constraint that [SSAH](https://arxiv.org/abs/2203.05151) uses.",
     random=False,
 )

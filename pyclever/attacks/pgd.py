@@ -60,6 +60,16 @@ def _run_pgd(
     return pgd(replace(criterion, loss="ce"), balls, start, rates=rates, momentum=momentum)
 
 
-FGSM = AttackRecord(_run_fgsm, "One step, to the best point for a linear model.", budget=None, random=False)
-PGD = AttackRecord(_run_pgd, "From a random start, in steps of 2.5 eps / `steps`.")
-MOMENTUM_PGD = AttackRecord(partial(_run_pgd, momentum=1.0), "As `pgd`, along the sum of the gradients so far.")
+FGSM = AttackRecord(
+    _run_fgsm,
+    "The fast gradient sign method, generalised to each norm: one step, to the point within eps that would "
+    "have the highest loss if the model were linear.",
+    budget=None,
+    random=False,
+)
+PGD = AttackRecord(
+    _run_pgd, "Projected gradient descent on cross-entropy, from a random start, with a step size of 2.5 eps / `steps`."
+)
+MOMENTUM_PGD = AttackRecord(
+    partial(_run_pgd, momentum=1.0), "Like `pgd`, but each step follows the sum of all gradients so far."
+)

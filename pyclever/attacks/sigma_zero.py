@@ -56,8 +56,8 @@ def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget
 
 SIGMA_ZERO = AttackRecord(
     _run,
-    "[Sigma-zero](https://arxiv.org/abs/2402.01879) seeks the example that changes the fewest elements. Its authors "
-    "take 1,000 steps.",
+    "[Sigma-zero](https://arxiv.org/abs/2402.01879) looks for the example that changes the fewest elements. "
+    "Its authors use 1,000 steps.",
     norms=(0.0,),
     random=False,
     lockstep=False,

@@ -77,8 +77,9 @@ def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget
 
 SMOOTH_PGD = AttackRecord(
     _run,
-    "PGD on the margin, with [gradients through smoothed kinks](#smoothed-kinks): a fifth of the `steps` toward each "
-    "of the nine likeliest rivals, and then two whole runs toward each of the best two.",
+    "PGD on the margin, with [smoothed gradients](#smoothed-kinks). It makes a short run, of a fifth of the "
+    "`steps`, toward each of the nine rivals with the largest logits. It then makes two full runs toward each "
+    "of the two rivals that came closest to winning.",
     norms=(0.0, *LP_NORMS),
     random=False,
 )

@@ -159,8 +159,8 @@ def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget
 
 SQUARE = AttackRecord(
     _run,
-    "[Square](https://arxiv.org/abs/1912.00049), a random search. It is made for images with channels first, and is "
-    "weaker elsewhere.",
+    "[The Square attack](https://arxiv.org/abs/1912.00049), a random search over square patches. It is "
+    "designed for images with the channel axis first, and is weaker on other inputs.",
     norms=(2.0, math.inf),
     budget="queries",
     needs_gradients=False,

@@ -50,8 +50,9 @@ def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget
 
 STADV = AttackRecord(
     _run,
-    "[Moves pixels](https://arxiv.org/abs/1801.02612) along a flow, whose roughness is penalised by `smoothness`. With "
-    '`norm="flow"`, eps is the largest shift along either axis, in pixels.',
+    "[StAdv](https://arxiv.org/abs/1801.02612) moves pixels along a flow field, instead of adding to their "
+    'values. `smoothness` is the weight of a penalty on rough flows. It needs `norm="flow"`, and eps is then '
+    "the largest shift along either axis, in pixels.",
     {"smoothness": (SMOOTHNESS, non_negative)},
     norms=(FLOW,),
 )

@@ -104,13 +104,15 @@ def _shape_and_time(criterion: Criterion) -> dict[str, Any]:
 
 FLICKER = AttackRecord(
     _run_flicker,
-    "[One colour offset a frame](https://arxiv.org/abs/2002.05123), blurred over `smoothing` frames.",
+    "[The flickering attack](https://arxiv.org/abs/2002.05123) adds one uniform colour offset to each frame. "
+    "The offsets are smoothed over time by a Gaussian whose standard deviation is `smoothing` frames.",
     {"smoothing": (1.0, non_negative)},
     needs_video=True,
 )
 SPARSE_FRAMES = AttackRecord(
     _run_sparse_frames,
-    "APGD on the `frames` with the steepest gradients, by default a quarter of them.",
+    "APGD on only the frames with the largest gradients. `frames` is their number, by default a quarter of the "
+    "clip's frames.",
     {"frames": (None, positive_integer)},
     needs_video=True,
     random=False,

@@ -55,7 +55,8 @@ def _run(criterion: Criterion, balls: Balls, generators: InputGenerators, budget
 
 TRANSFER = AttackRecord(
     _run,
-    "Momentum PGD on a `surrogate`, which must take the same inputs. The model itself is only asked for its class.",
+    "Momentum PGD on another model, the `surrogate`, which must accept the same inputs. The evaluated model is "
+    "used only to classify the finished examples.",
     {"surrogate": (None, _model)},
     needs_gradients=False,
     needs_one_of={"surrogate": "model"},

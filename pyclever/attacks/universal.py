@@ -59,8 +59,9 @@ def _run(
 
 UNIVERSAL = AttackRecord(
     _run,
-    "One perturbation for all inputs, fitted in `steps` batches on `data=(x, y)`, which must hold none of them. It is "
-    "returned as `.perturbation`, and can be given back as `perturbation`.",
+    "One perturbation for all inputs. It is fitted in `steps` mini-batches on `data=(x, y)`, which must not "
+    "contain any of the evaluated inputs. The result holds it as `.perturbation`, and you can reuse it by "
+    "passing it as the option `perturbation`.",
     {"data": (None, _pair), "perturbation": (None, _single)},
     random=False,
     needs_one_of={"data": "(x, y)", "perturbation": "tensor"},

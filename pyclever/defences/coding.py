@@ -34,7 +34,7 @@ def jpeg(x: Tensor, layout: str | None, quality: int) -> Tensor:
 
 JPEG = DefenceRecord(
     apply=jpeg,
-    summary="Pillow's codec.",
+    summary="Compresses and decompresses the image with Pillow's JPEG codec, at the given `quality`.",
     options={"quality": (75, partial(whole_number, least=1, most=100))},
     random=False,
     has_gradients=False,
@@ -43,7 +43,7 @@ JPEG = DefenceRecord(
 )
 BIT_DEPTH = DefenceRecord(
     apply=bit_depth,
-    summary="Rounds.",
+    summary="Rounds each element to a depth of `bits` bits.",
     options={"bits": (3, partial(whole_number, least=1, most=16))},
     random=False,
     has_gradients=False,

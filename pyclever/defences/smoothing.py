@@ -14,7 +14,8 @@ def add_noise(x: Tensor, sigma: float, votes: int) -> Tensor:
 
 SMOOTHING = DefenceRecord(
     apply=add_noise,
-    summary="The commonest class under Gaussian noise. certify() gives its L2 certificate.",
+    summary="Randomised smoothing: predicts the most frequent class among `votes` copies of the input with Gaussian "
+    "noise of standard deviation `sigma`. [`certify()`](certify.md#smoothing) gives its L2 certificate.",
     options={"sigma": (0.25, positive_number), "votes": (101, positive_integer)},
     random=True,
     has_gradients=True,

@@ -52,14 +52,15 @@ def _warped(x: Tensor, entries: list[Tensor]) -> Tensor:
 
 BLUR = DefenceRecord(
     apply=blur,
-    summary="Gaussian, in pixels.",
+    summary="Gaussian blur, with a standard deviation of `sigma` pixels.",
     options={"sigma": (1.0, positive_number)},
     random=False,
     has_gradients=True,
 )
 CROP = DefenceRecord(
     apply=crop,
-    summary="Enlarges a random window, whose sides are at least that share.",
+    summary="Crops a random window and resizes it to the original size. Each side of the window is at least `scale` "
+    "times the side of the image.",
     options={"scale": (0.8, partial(positive_number, most=1))},
     random=True,
     has_gradients=True,
@@ -67,7 +68,7 @@ CROP = DefenceRecord(
 )
 ROTATION = DefenceRecord(
     apply=rotation,
-    summary="By a random angle up to that.",
+    summary="Rotates the image by a random angle of up to `degrees`, in either direction.",
     options={"degrees": (15.0, partial(positive_number, most=180))},
     random=True,
     has_gradients=True,
@@ -75,7 +76,7 @@ ROTATION = DefenceRecord(
 )
 FLIP = DefenceRecord(
     apply=flip,
-    summary="Left to right.",
+    summary="Mirrors the image from left to right, with the given `probability`.",
     options={"probability": (0.5, partial(positive_number, most=1))},
     random=lambda options: options["probability"] < 1,
     has_gradients=True,

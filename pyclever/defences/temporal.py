@@ -60,7 +60,7 @@ def _odd(name: str, value: Any) -> int:
 
 MEDIAN = DefenceRecord(
     apply=median,
-    summary="Each pixel's median over neighbouring frames.",
+    summary="Replaces each pixel by its median over `window` neighbouring frames.",
     options={"window": (3, _odd)},
     random=False,
     has_gradients=True,
@@ -68,7 +68,8 @@ MEDIAN = DefenceRecord(
 )
 BILATERAL = DefenceRecord(
     apply=bilateral,
-    summary="Each pixel's mean over time, with Gaussian weights for the gap in frames and the distance in colour.",
+    summary="Replaces each pixel by a weighted mean over time. The weights are Gaussian in the distance in frames and "
+    "in the difference in colour.",
     options={"sigma_time": (1.0, positive_number), "sigma_colour": (0.1, positive_number)},
     random=False,
     has_gradients=True,
@@ -76,7 +77,8 @@ BILATERAL = DefenceRecord(
 )
 DOMAIN_TRANSFORM = DefenceRecord(
     apply=domain_transform,
-    summary="Gastal and Oliveira's recursive filter along time, which stops at changes of colour.",
+    summary="Smooths each pixel over time with Gastal and Oliveira's recursive filter, which does not smooth across "
+    "sharp changes of colour.",
     options={
         "sigma_time": (2.0, positive_number),
         "sigma_colour": (0.1, positive_number),
@@ -88,7 +90,7 @@ DOMAIN_TRANSFORM = DefenceRecord(
 )
 SHUFFLE = DefenceRecord(
     apply=shuffle,
-    summary="A random order within runs of so many frames.",
+    summary="Splits the clip into groups of `window` consecutive frames, and shuffles the frames within each group.",
     options={"window": (4, partial(whole_number, least=2))},
     random=True,
     has_gradients=True,

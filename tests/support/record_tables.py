@@ -23,7 +23,7 @@ def attack_row(name, record):
 
 def defence_row(name, record):
     ways = ["gradients" if record.has_gradients else "BPDA", *["EOT"] * bool(record.random)]
-    return f"`{name}`", options(record), record.summary + " For videos." * record.needs_video, " and ".join(ways)
+    return f"`{name}`", options(record), record.summary + " Only for videos." * record.needs_video, " and ".join(ways)
 
 
 def table(header, rows):
@@ -34,10 +34,12 @@ def pages():
     """Each page's path, and its text with the table up to date."""
     tables = {
         "attacks.md": table(
-            ["`attack`", "method", "norms", "budget", "needs", "options"], map(attack_row, ATTACKS, ATTACKS.values())
+            ["`attack`", "method", "norms", "limited by", "needs", "options"],
+            map(attack_row, ATTACKS, ATTACKS.values()),
         ),
         "defences.md": table(
-            ["defence", "options", "what it does", "the adaptive attack"], map(defence_row, DEFENCES, DEFENCES.values())
+            ["defence", "options", "what it does", "the adaptive attack uses"],
+            map(defence_row, DEFENCES, DEFENCES.values()),
         ),
     }
     for name, text in tables.items():
