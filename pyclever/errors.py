@@ -10,7 +10,11 @@ _INPUT_NAMES: ContextVar[Sequence[str]] = ContextVar("input_names", default=())
 
 
 class CleverWarning(UserWarning):
-    """A result was produced, but there is a reason to doubt it."""
+    """The category of pyclever's warnings: a result was produced, but there is a reason to doubt it.
+
+    The message gives the reason and the remedy. To turn these warnings into errors, call
+    `warnings.simplefilter("error", pyclever.CleverWarning)`.
+    """
 
 
 class NoGradientError(ValueError, TypeError):

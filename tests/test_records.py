@@ -174,7 +174,7 @@ def test_a_defence_is_as_random_and_as_differentiable_as_its_record_says(name):
         assert (record.apply(x + 1e-6, **options) == output).float().mean() > 0.5
 
 
-@pytest.mark.filterwarnings("ignore:.*(no point of a wanted class|No attack gave a valid|outside eps)")
+@pytest.mark.filterwarnings("ignore:.*(no adversarial starting point|No attack gave a valid|outside eps)")
 @pytest.mark.parametrize("name", [name for name in ATTACKS if name != "lpips"])  # That needs its network.
 def test_an_attack_is_what_its_record_says(name):
     record, model, passes = ATTACKS[name], linear(3 * 4 * 8 * 8, 2), []

@@ -9,14 +9,20 @@ from torch import Tensor, nn
 
 
 class BPDA(nn.Module):
-    """Gives a step without gradients those of a surrogate (Athalye et al. 2018, arXiv 1802.00420).
+    """Wraps a non-differentiable step so that gradients can pass through it.
 
-    Its output is exactly the step's. Use it for a step inside a model; one before the model can be passed as
-    `transform=` instead.
+    This is backward pass differentiable approximation (Athalye et al. 2018, arXiv 1802.00420). The forward pass returns
+    exactly the step's output, and the backward pass uses the gradient of a surrogate. Use it for a step inside a model.
+    A step that comes before the model can be passed as `transform=` instead.
 
     Args:
-        step: A function from a batch to a tensor or an array. It runs without gradients, on a copy of its input.
-        surrogate: A differentiable function that is close to the step. None is the identity.
+        step: A function from a batch to a floating-point tensor or array. It runs without gradients, on a copy of its
+            input.
+        surrogate: A differentiable function that approximates the step, and returns the same shape. None means the
+            identity.
+
+    Raises:
+        TypeError: If the step or the surrogate is not callable.
 
     Example:
         >>> x = torch.tensor([[0.3, 0.8]], requires_grad=True)
@@ -34,6 +40,7 @@ class BPDA(nn.Module):
         self.step, self.surrogate = step, surrogate
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return `step(x)`, with the gradients of the surrogate."""
         return bypass(self.step, x, x if self.surrogate is None else self.surrogate(x))
 
 

@@ -14,22 +14,38 @@ Size = tuple[int, int]
 
 
 class VideoModel(nn.Module):
-    """A network as a classifier of whole videos: it says which frames to read, and averages the logits of its views.
+    """Wraps a network as a classifier of whole videos.
 
-    It takes pixels (N, C, clips * frames, H, W), with the clips one after another. Resizing and cropping happen inside,
-    with gradients, so all crops see the same perturbed pixels. Frames that have the size of `crop` go in as they are.
+    The wrapper records which frames pyclever should read from a video file. It resizes and crops them, runs the network
+    on every view (each crop of each clip), and averages the logits.
+
+    Its input is a batch of pixels of shape `(N, C, clips * frames, H, W)`, with the clips one after another along the
+    time axis. Resizing and cropping are differentiable and happen inside, so all crops see the same perturbed pixels.
+    Frames that already have the size `crop` are passed on unchanged. See docs/video.md.
 
     Args:
-        network: From a batch of clips, or of images, to logits. Any normalisation belongs inside it.
-        layout: Of one input of the network: "CTHW", "TCHW", or "CHW" for an image model, which gets each frame.
-        frames: In a clip. None takes all the frames that it is given, and reads 16 from a file, or 8 for "CHW".
-        stride: From one frame of a clip to the next. Without this and `fps`, a clip is spread over the video.
-        fps: In place of a stride, the frames a second that the network expects.
-        clips: Spaced evenly from the video's start to its end. A single one lies in the middle.
-        crops: 1 for the centre, or 3 along the longer side.
-        resize: The shorter side, or (height, width), to which frames are scaled bilinearly. None means `crop`.
-        crop: The side, or (height, width), of what the network gets.
-        antialias: Whether scaling down filters first.
+        network: An nn.Module or a function from a batch of clips, or of images, to logits. Any normalisation must be
+            part of it.
+        layout: The order of the axes in one input of the network: "CTHW", "TCHW", or "CHW" for an image model, which is
+            run on each frame.
+        frames: The number of frames in a clip. With None, the model uses all the frames that it is given, and 16 frames
+            are read from a file (8 for "CHW").
+        stride: The step between the frames of a clip, in frames of the video. If neither `stride` nor `fps` is given, a
+            clip's frames are spread over the video.
+        fps: The frame rate that the network expects, as an alternative to `stride`.
+        clips: The number of clips, spaced evenly from the start of the video to its end. A single clip is taken from
+            the middle.
+        crops: 1 for a centre crop, or 3 for three crops along the longer side.
+        resize: The size to which frames are scaled bilinearly before cropping: the length of the shorter side, or
+            (height, width). None scales them just enough to cover `crop`.
+        crop: The size of the frames that the network receives: the side of a square, or (height, width). None means no
+            cropping.
+        antialias: Whether to apply an antialiasing filter when scaling down.
+
+    Raises:
+        ValueError: If an option is invalid, both `stride` and `fps` are given, or the crop is larger than the resized
+            frames.
+        TypeError: If the network is not callable, or an option has the wrong type.
 
     Example:
         >>> model = VideoModel(lambda images: images.mean((2, 3)), layout="CHW")
@@ -74,6 +90,7 @@ class VideoModel(nn.Module):
                 raise ValueError(f"a crop of {self.crop} does not fit in frames resized to {resize}")
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the logits of shape (N, K), averaged over all views of each video in the batch x."""
         length = x.shape[2] // self.clips if x.ndim == 5 else 0
         if not length or x.shape[2] != self.clips * (length if self.layout == "CHW" else self.frames or length):
             raise ValueError(

@@ -21,12 +21,22 @@ AUTO = "auto"
 
 
 class Attack:
-    """A built-in attack with options, for evaluate(). One that needs none can be given by its name alone.
+    """A built-in attack together with its options, to pass to evaluate() as `attack`.
+
+    An attack whose options you do not need to set can be passed by its name alone.
 
     Args:
-        name: As for evaluate().
-        **options: Those of the attack, such as `frames` for "sparse-frames", `data=(x, y)` for "universal" and
-            `surrogate` for "transfer". docs/attacks.md lists them all.
+        name: The attack's name, such as "pgd". The attacks and their options are listed in docs/attacks.md.
+        **options: The attack's own options, such as `frames` for "sparse-frames", `data=(x, y)` for "universal" or
+            `surrogate` for "transfer".
+
+    Attributes:
+        name: The attack's name.
+        options: All of the attack's options by name, including the defaults.
+
+    Raises:
+        ValueError: If the name is unknown, an option has an invalid value, or a required option is missing.
+        TypeError: If the attack has no such option, or an option has the wrong type.
 
     Example:
         >>> Attack("sparse-frames", frames=2)

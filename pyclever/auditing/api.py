@@ -47,24 +47,35 @@ def audit(
     progress: bool | Callable[[float], object] = False,
     **options: Any,
 ) -> Audit:
-    """Score the inputs with clever(), attack them, and say where the scores are wrong.
+    """Score the inputs with clever(), attack them, and report where the scores cannot be trusted.
 
-    The refined score is the margin over the larger of CLEVER's L and the gradient norms on the straight way to the
-    nearest example found, for the deciding rival and for the class that the example reached.
+    For each input, a minimum-norm attack and a black-box search look for the nearest adversarial example. Its distance
+    is an upper bound on the true distance, so a CLEVER score above it is known to be too high.
+
+    The audit also computes a refined score. It divides the margin by the larger of CLEVER's Lipschitz estimate and the
+    gradient norms along the straight line from the input to that example. This is done for the rival that decided the
+    CLEVER score and for the class that the example reached, and the smaller result is kept. See docs/audit.md.
 
     Args:
-        model, x, progress: As for clever().
-        steps: Of the minimum-norm attack.
-        queries: Of each round of the black-box search that checks on it.
-        certify: True, or a method of certify(), adds the proved radius, and a finding where CLEVER lies below it.
-        keep_adversarial: False saves the memory of the examples.
-        **options: Any other argument of clever(). With a target, an example must be given that class.
+        model: An nn.Module, or a differentiable function from a batch to logits, as for clever(). Shields are not
+            supported.
+        x: The inputs, as for clever().
+        steps: The number of iterations of the minimum-norm attack.
+        queries: The query budget of each round of the black-box search, which checks whether gradients mislead the
+            attack.
+        certify: True, or the name of a method of certify(), also computes a certified radius for each input, and adds a
+            finding where the CLEVER score is below that radius.
+        keep_adversarial: Whether the result holds the adversarial examples. False saves their memory.
+        progress: True for a progress bar, or a function that is told of finished work, as for clever().
+        **options: Any other argument of clever(), such as `norm`. With a `target`, only points that are classified as
+            the target count as adversarial examples.
 
     Returns:
-        An Audit.
+        An Audit with the scores, the attack's distances and the findings.
 
     Raises:
-        ValueError, TypeError: As clever() does.
+        ValueError: For the same reasons as in clever(), or if `certify` is set and the model cannot be certified.
+        TypeError: If an argument has the wrong type or is unknown, or if the model is a shield.
 
     Example:
         >>> x = torch.tensor([[0.9, 0.1]])  # The larger element is the class.

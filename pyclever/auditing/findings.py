@@ -59,13 +59,14 @@ MESSAGES = {
 
 @dataclass(frozen=True)
 class Finding:
-    """A reason to distrust some scores.
+    """A problem that audit() found, and a reason to distrust the scores of some inputs.
 
     Attributes:
-        code: "masked_gradients", "black_box_beats_white_box", "contradicted", "probability_outputs", "random_model",
-            "unstable_fit", "capped_by_radius" or "below_certificate".
-        message: What was seen, and what to do.
-        inputs: The indices of the inputs concerned.
+        code: The kind of problem: "masked_gradients", "black_box_beats_white_box", "contradicted",
+            "probability_outputs", "random_model", "unstable_fit", "capped_by_radius" or "below_certificate". The test
+            behind each is described in docs/audit.md.
+        message: An explanation of what was observed, and what to do about it.
+        inputs: The indices of the affected inputs.
     """
 
     code: str

@@ -43,46 +43,56 @@ def certify(
     precision: str = "auto",
     progress: bool | Callable[[float], object] = False,
 ) -> Certificate:
-    """Prove, for each input, a radius within which the model keeps its class.
+    """Prove, for each input, a radius within which the model's predicted class cannot change.
 
-    Bound propagation proves this of the model's recorded operations in exact arithmetic. It computes in float64, and
-    allows for all its own rounding. It covers convolutions, dense layers, BatchNorm, sums, pooling, slicing, joining,
-    ReLU and its piecewise-linear relatives, sigmoid and tanh, and refuses any other model. It is tight on small
-    networks and very loose on deep ones.
+    For an ordinary model, the proof is by bound propagation. It holds for the model's recorded operations in exact
+    arithmetic: it is computed in float64, and allows for all its own rounding errors. It supports convolutions, dense
+    layers, BatchNorm, sums, pooling, slicing, concatenation, ReLU and similar piecewise-linear activations, sigmoid and
+    tanh. Any other operation raises an error. The radii are tight on small networks and very loose on deep ones.
 
-    A ``Defended(model, "smoothing", sigma=...)`` may be of any kind and size. Its radius is sigma times the normal
-    quantile of a lower confidence bound on its class's probability (Cohen et al. 2019, arXiv 1902.02918). That is a
-    certificate of the smoothed classifier, and says nothing of the model without its noise.
+    For a `Defended(model, "smoothing", sigma=...)`, the proof is by randomised smoothing (Cohen et al. 2019, arXiv
+    1902.02918), which works for a model of any kind and size. The radius is sigma times the normal quantile of a lower
+    confidence bound on the top class's probability. It certifies the smoothed classifier, and says nothing about the
+    model without noise. See docs/certify.md.
 
     Args:
-        model: An nn.Module or a function from a batch to logits. A module is certified in eval mode, on its own
-            device, and left as it was found.
-        x: A floating-point tensor or array of shape (N, ...).
-        norm: 1, 2 or inf; also "l1", "l2", "inf", "Linf". Smoothing is for L2, and implies little in L-infinity.
-        eps: The one radius to prove, such as 0.1 or "8/255". None finds the largest that can be proved, to 1%.
-        target: None rules out all other classes. One alone is ruled out by a class, a class for each input, "top2",
-            "least_likely" or "random".
-        method: "interval"; "crown" (arXiv 1811.00866); "alpha-crown", which optimises its slopes (arXiv 2011.13824);
-            or "smoothing". "auto" is "smoothing" for a smoothed model, and otherwise "crown".
-        bounds: (lower, upper), numbers or tensors that broadcast to x, or None. Only points within them count.
-        mask, scale, model_args, model_kwargs: As for clever().
-        samples: For smoothing, the noisy copies of each input. 10,000 can prove up to 3.2 sigma.
-        confidence: For smoothing, the probability that a radius holds.
-        seed: For the noise and a random target. From 0 to 2**64 - 1.
-        output: Which of several results holds the classes: a place in a tuple, a key or an attribute.
-        output_kind: "logits", "probabilities", "multi_label", or for smoothing "labels". "auto" reads what is certain.
-        chunk: The most neurons in one backward pass, or noisy copies in one forward pass. None chooses it.
-        precision: The type that the model runs in: "auto", "float64" or "float32", and for smoothing also "tf32",
-            "float16" or "bfloat16".
-        progress: True for a progress bar on standard error, or a function that is told how many inputs' worth of work
-            has been done since its last call.
+        model: An nn.Module, or a function from a batch to logits. A module is certified in eval mode on its own device,
+            and is left as it was found.
+        x: The N inputs, as a floating-point tensor or array of shape (N, ...).
+        norm: The norm of the radius: 1, 2 or inf. The spellings "l1", "l2", "inf" and "Linf" are also accepted.
+            Randomised smoothing certifies an L2 radius, which implies only a small radius in L-infinity.
+        eps: A single radius to certify, such as 0.1 or "8/255". None searches for the largest radius that can be
+            certified, to within 1%.
+        target: None certifies against all other classes. To certify against one class only, pass a class index, one
+            class index for each input, "top2", "least_likely" or "random".
+        method: "interval" (interval bound propagation), "crown" (arXiv 1811.00866), "alpha-crown" (CROWN with optimised
+            slopes, arXiv 2011.13824) or "smoothing". "auto" means "smoothing" for a smoothed model, and "crown"
+            otherwise.
+        bounds: The valid range of the input values as (lower, upper), where each is a number or a tensor that
+            broadcasts to x, or None for unbounded inputs. The certificate covers only the points within this range.
+        mask: The elements that may be perturbed, as for clever().
+        scale: The unit of each element, as for clever().
+        model_args: Further positional arguments for the model, as for clever().
+        model_kwargs: Further keyword arguments for the model, as for clever().
+        samples: For smoothing, the number of noisy copies of each input. The default can certify up to 3.2 sigma.
+        confidence: For smoothing, the probability with which each radius holds.
+        seed: The random seed for the noise and for a random target, from 0 to `2**64 - 1`.
+        output: If the model returns several results, the one that holds the class scores, as for clever().
+        output_kind: What the model's output values are: "logits", "probabilities", "multi_label" or, for smoothing
+            only, "labels". "auto" infers the kind, as for clever().
+        chunk: The largest number of neurons in one backward pass, or of noisy copies in one forward pass. It limits the
+            memory used. None chooses it automatically.
+        precision: The floating-point type that the model runs in: "auto", "float64" or "float32". Smoothing also
+            accepts "tf32", "float16" and "bfloat16".
+        progress: True for a progress bar, or a function that is told of finished work, as for clever().
 
     Returns:
-        A Certificate.
+        A Certificate with a radius and a status for each input.
 
     Raises:
-        ValueError, TypeError: For a bad argument, or a model with an operation or a branch that has no bounds. The
-            message names it.
+        ValueError: If an argument has an invalid value, or if the model has an operation or a branch that bound
+            propagation does not support. The message names the operation.
+        TypeError: If an argument has the wrong type.
 
     Example:
         >>> import torch

@@ -1,7 +1,8 @@
-"""ART's CLEVER functions, with their signatures, on pyclever's sampler and fit.
+"""Drop-in replacements for the CLEVER functions of the Adversarial Robustness Toolbox (ART).
 
-Replace ``from art.metrics import clever_u`` by ``from pyclever.compat.art import clever_u``. Each call draws
-``nb_batches * batch_size`` fresh points, with seed 0. `c_init` and `pool_factor` have no effect.
+Replace `from art.metrics import clever_u` with `from pyclever.compat.art import clever_u`. The functions have ART's
+signatures, but use pyclever's sampling and fit. Each call draws `nb_batches * batch_size` fresh points with seed 0. The
+other differences from ART are listed in docs/frameworks.md.
 """
 
 from collections.abc import Callable
@@ -32,7 +33,29 @@ def clever(
     pool_factor: int = 10,
     verbose: bool = True,
 ) -> np.ndarray:
-    """The targeted scores of one input: against `target`, or every other class. The predicted class gets None."""
+    """Compute the targeted CLEVER scores of one input against several classes.
+
+    Args:
+        classifier: An ART PyTorchClassifier. Its `clip_values` and its preprocessing are used.
+        x: One input, without a batch dimension.
+        nb_batches: The number of batches, each of which gives one maximum to the fit. At least 5 are used.
+        batch_size: The number of points in each batch.
+        radius: The radius of the ball in which points are sampled.
+        norm: The norm of the distance: 1, 2 or np.inf.
+        target: The class, or the list of classes, to score against. None means every class but the predicted one.
+        target_sort: If `target` is None, whether to order the classes by increasing model output instead of by index.
+        c_init: Has no effect. It is accepted for compatibility with ART.
+        pool_factor: Has no effect, but must be at least 1, as in ART.
+        verbose: Whether to show a progress bar.
+
+    Returns:
+        An array with a score for each of the classes. If the predicted class is among them, its entry is None.
+
+    Raises:
+        ValueError: If the norm or a class is invalid, x is outside `clip_values`, the gradients are NaN, or the
+            classifier has a postprocessing defence.
+        TypeError: If the classifier is not a PyTorchClassifier.
+    """
     logits = classifier.predict(np.array([x]))[0]
     predicted = int(logits.argmax())
     if target is None:
@@ -62,7 +85,29 @@ def clever_u(
     pool_factor: int = 10,
     verbose: bool = True,
 ) -> float:
-    """The untargeted score of one input, with the rivals screened."""
+    """Compute the untargeted CLEVER score of one input.
+
+    Unlike in ART, the full budget is spent only on the classes that can plausibly be the nearest.
+
+    Args:
+        classifier: An ART PyTorchClassifier. Its `clip_values` and its preprocessing are used.
+        x: One input, without a batch dimension.
+        nb_batches: The number of batches, each of which gives one maximum to the fit. At least 5 are used.
+        batch_size: The number of points in each batch.
+        radius: The radius of the ball in which points are sampled.
+        norm: The norm of the distance: 1, 2 or np.inf.
+        c_init: Has no effect. It is accepted for compatibility with ART.
+        pool_factor: Has no effect, but must be at least 1, as in ART.
+        verbose: Whether to show a progress bar.
+
+    Returns:
+        The score, which is at most `radius`. It is NaN if all gradients are zero.
+
+    Raises:
+        ValueError: If the norm is invalid, x is outside `clip_values`, the gradients are NaN, or the classifier has a
+            postprocessing defence.
+        TypeError: If the classifier is not a PyTorchClassifier.
+    """
     result = _scored(classifier, x, None, nb_batches, batch_size, radius, norm, pool_factor, verbose)
     return _capped(result.score, radius)[0]
 
@@ -78,7 +123,27 @@ def clever_t(
     c_init: float = 1.0,
     pool_factor: int = 10,
 ) -> float:
-    """The score of one input against one class."""
+    """Compute the targeted CLEVER score of one input against one class.
+
+    Args:
+        classifier: An ART PyTorchClassifier. Its `clip_values` and its preprocessing are used.
+        x: One input, without a batch dimension.
+        target_class: The class to score against. It must not be the predicted class.
+        nb_batches: The number of batches, each of which gives one maximum to the fit. At least 5 are used.
+        batch_size: The number of points in each batch.
+        radius: The radius of the ball in which points are sampled.
+        norm: The norm of the distance: 1, 2 or np.inf.
+        c_init: Has no effect. It is accepted for compatibility with ART.
+        pool_factor: Has no effect, but must be at least 1, as in ART.
+
+    Returns:
+        The score, which is at most `radius`. It is NaN if all gradients are zero.
+
+    Raises:
+        ValueError: If the target is the predicted class or is out of range, the norm is invalid, x is outside
+            `clip_values`, the gradients are NaN, or the classifier has a postprocessing defence.
+        TypeError: If the classifier is not a PyTorchClassifier.
+    """
     if target_class == classifier.predict(np.array([x]))[0].argmax():
         raise ValueError("The targeted class is the predicted class.")
     result = _scored(classifier, x, [target_class], nb_batches, batch_size, radius, norm, pool_factor, False)

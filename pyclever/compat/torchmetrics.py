@@ -21,14 +21,16 @@ __all__ = ["CleverScore", "RobustAccuracy"]
 
 
 class CleverScore(Metric):
-    """The mean or a quantile of the CLEVER scores of all inputs seen, on all ranks. A score that failed makes it NaN.
+    """A metric for the mean, or a quantile, of the CLEVER scores of all inputs seen by all processes.
 
-    Call ``update(model, x)``, or ``update(model, x, y)`` to leave misclassified inputs out. The model is an argument
-    and no part of the metric, so a LightningModule can pass itself.
+    The model is an argument of `update`, and is not stored in the metric, so a LightningModule can pass itself.
 
     Args:
-        quantile: From 0 to 1, or None for the mean.
-        **options: Arguments of pyclever.clever(), and of torchmetrics.Metric.
+        quantile: The quantile to report, from 0 to 1. None reports the mean.
+        **options: Keyword arguments for pyclever.clever(), such as `norm`. Any others go to torchmetrics.Metric.
+
+    Raises:
+        ValueError: If the quantile is not between 0 and 1.
     """
 
     is_differentiable, higher_is_better, full_state_update = False, True, False
@@ -43,6 +45,13 @@ class CleverScore(Metric):
         self.add_state("scores", default=[], dist_reduce_fx="cat")
 
     def update(self, model: Callable[[Tensor], Any], x: Tensor, y: Tensor | None = None) -> None:
+        """Score a batch, and add its scores to the metric.
+
+        Args:
+            model: An nn.Module, or a differentiable function from a batch to logits.
+            x: The batch of inputs.
+            y: Their true classes. If they are given, misclassified inputs are left out.
+        """
         result = clever(model, x, **self.options)
         kept = (
             result.score if y is None else result.score[(result.predicted == y.cpu().flatten()) | result.score.isnan()]
@@ -50,6 +59,7 @@ class CleverScore(Metric):
         self.scores.append(kept.to(self.device, torch.float32))
 
     def compute(self) -> Tensor:
+        """Return the mean or the quantile. It is NaN if any input could not be scored, or if there are no scores."""
         scores = (
             self.scores
             if isinstance(self.scores, Tensor)
@@ -59,15 +69,17 @@ class CleverScore(Metric):
 
 
 class RobustAccuracy(Metric):
-    """The share of all inputs seen, on all ranks, that are classified correctly and withstand an attack.
+    """A metric for the robust accuracy over all inputs seen by all processes.
 
-    It is what pyclever.evaluate() gives for those inputs together: an upper bound, since a stronger attack may find
-    more, and NaN if the attack failed on one of them. Call ``update(model, x, y)``. Keywords of that call go to
-    evaluate() too, for what differs from batch to batch.
+    This is the fraction of inputs that are classified correctly and withstand the attack, as pyclever.evaluate() would
+    report it for all those inputs together. It is an upper bound, because a stronger attack may find more examples.
 
     Args:
-        eps: The largest distance of an example, such as 0.1 or "8/255".
-        **options: Arguments of pyclever.evaluate(), and of torchmetrics.Metric.
+        eps: The perturbation budget, such as 0.1 or "8/255".
+        **options: Keyword arguments for pyclever.evaluate(), such as `attack`. Any others go to torchmetrics.Metric.
+
+    Raises:
+        ValueError: If eps is negative or is not a number.
     """
 
     is_differentiable, higher_is_better, full_state_update = False, True, False
@@ -80,6 +92,15 @@ class RobustAccuracy(Metric):
         self.add_state("counts", default=torch.zeros(5, dtype=torch.int64), dist_reduce_fx="sum")
 
     def update(self, model: Callable[[Tensor], Any], x: Tensor, y: Tensor, **arguments: Any) -> None:
+        """Attack a batch, and add its outcomes to the metric.
+
+        Args:
+            model: An nn.Module, or a function from a batch to logits.
+            x: The batch of inputs.
+            y: Their true classes.
+            **arguments: Keyword arguments for pyclever.evaluate() that differ from batch to batch, such as a `target`
+                for each input.
+        """
         result = evaluate(model, x, y, **{**self.options, **arguments})
         right = result.predicted == result.label
         statuses = [status for status, is_right in zip(result.status, right.tolist(), strict=True) if is_right]
@@ -87,6 +108,7 @@ class RobustAccuracy(Metric):
         self.counts += torch.tensor(found, device=self.counts.device)
 
     def compute(self) -> Tensor:
+        """Return the robust accuracy. It is NaN if the attack failed to give a valid result for any one input."""
         inputs, right, skipped, broken, failed = self.counts
         # An input whose target is its own class is not attacked, and counts towards the clean accuracy alone.
         withstood = torch.where(right > 0, (right - skipped - broken) / (right - skipped), 1.0)

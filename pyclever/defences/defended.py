@@ -19,15 +19,25 @@ from pyclever.layouts import agreed_layout
 
 
 class Defended(Defence):
-    """A model behind a step that changes its input. evaluate() attacks it adaptively, or blindly if told so.
+    """A model behind an input-transformation defence, such as JPEG compression or randomised smoothing.
+
+    By default, evaluate() attacks it adaptively, through the defence. With adaptive=False, the attack is computed on
+    the undefended model. See docs/defences.md.
 
     Args:
-        model: An nn.Module or a function from a batch to logits. It may be a Defended itself.
-        defence: A name from docs/defences.md, such as "jpeg", "blur" or "smoothing", or a function from a batch to a
-            batch. A function without useful gradients is passed by BPDA, and a random one is averaged over.
-        bounds: The range of the inputs, as two numbers. "jpeg" and "bit-depth" need it.
-        layout: "CTHW" or "TCHW", for videos whose shape does not tell.
-        **options: Those of the defence, or keyword arguments for the function.
+        model: An nn.Module, or a function from a batch to logits. It may itself be a Defended, to chain several
+            defences.
+        defence: The name of a built-in defence, such as "jpeg", "blur" or "smoothing", or your own function from a
+            batch to a batch. Adaptive attacks use BPDA if the function has no useful gradients, and average over its
+            draws (EOT) if it is random.
+        bounds: The range of the input values, as the two numbers (lower, upper). "jpeg" and "bit-depth" require it.
+        layout: The order of a video's axes, "CTHW" or "TCHW". It is needed only if the shape is ambiguous.
+        **options: The options of the built-in defence, such as `quality=50` for "jpeg", or keyword arguments for your
+            function.
+
+    Raises:
+        ValueError: If the defence is unknown, or an option or the bounds have an invalid value.
+        TypeError: If the model is not callable or is a shield, or if the defence has no such option.
 
     Example:
         >>> Defended(lambda x: x, "bit-depth", bits=1)(torch.tensor([[0.4, 0.7]]))
@@ -67,7 +77,10 @@ class Defended(Defence):
         )
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        """The model's output. With "smoothing", the logarithm of each class's share of the votes."""
+        """Apply the defence to the batch x, and return the model's output. Further arguments go to the model.
+
+        With "smoothing", the output is the logarithm of the fraction of the votes that each class received.
+        """
         if (votes := self._votes()) is None:
             return self._bare(self._apply_all(x), *args, **kwargs)
         with torch.no_grad():

@@ -67,42 +67,63 @@ def evaluate(
 ) -> Evaluation:
     """Measure clean accuracy, attack success rate and robust accuracy, with confidence intervals.
 
-    Several attacks give the worst case, input by input. An example counts only after its norm, its bounds and its
-    class have been checked on the real model. Robust accuracy is an upper bound: a stronger attack may find more.
+    With several attacks, an input counts as robust only if it withstands all of them. An adversarial example counts
+    only after its norm and its bounds have been checked and the real model has misclassified it. Robust accuracy is an
+    upper bound, because a stronger attack may find more examples. See docs/attacks.md.
 
     Args:
-        model: As for clever(), or a Defended, a MultiShield or a NeuralRejection.
-        x, bounds, mask, scale, model_args, model_kwargs, output, output_kind, chunk, precision, progress: As for
-            clever().
-        y: The true classes, N integers. With output_kind="multi_label", N rows of zeros and ones.
-        eps: The largest distance of an example, such as 0.1 or "8/255". Several give a curve.
-        attack: "auto" is APGD-CE and PGD through smoothed kinks, and for inputs that those leave in doubt, the
-            minimum-norm attack, targeted APGD and Square. Single attacks, such as "pgd", are listed in docs/attacks.md.
-            An Attack sets their options. A function (model, x, y, eps) that returns examples shaped like x is an
-            attack too; with a target, its y holds the targets. A list runs several.
-        norm: 1, 2 or inf; also "l1", "l2", "inf", "Linf". 0 changes at most eps elements, and "flow" moves pixels, by
-            at most eps along each axis.
-        target: None for any wrong class; a class; a class for each input; "top2", "least_likely" or "random".
-        top_k: An input is correct while its label is among so many of the largest logits.
-        seed: From 0 to 2**64 - 1. An input's random draws depend on the seed and its own values alone.
-        adaptive: Whether the attack knows the defence. Against a shield it then drives the classifier and the detector
-            to one wrong class. False attacks the classifier without its defence or transform, which flatters those.
-        transform: A step without gradients before the model. Attacks pass through it as if it were the identity (BPDA).
-        certify: True, or a method of certify(), adds certified accuracy. An input that is proved is not attacked.
-        eight_bit: Round every example to 256 levels between the bounds, and within eps, before it is judged.
-        layout: "CTHW" or "TCHW", for videos whose shape does not tell.
-        steps: Of each gradient attack.
-        queries: Of each attack that needs no gradients.
-        restarts: Tries of each attack that has a random start.
-        eot: For a random model, the draws over which each gradient is averaged.
-        keep_adversarial: False saves the memory of the examples.
+        model: An nn.Module or a function from a batch to logits, as for clever(). It may also be a Defended, a
+            MultiShield or a NeuralRejection.
+        x: The N inputs, as for clever().
+        y: The true classes, as N integers. With output_kind="multi_label", N rows of zeros and ones.
+        eps: The perturbation budget, such as 0.1 or "8/255". A list of values gives a curve of accuracy against eps.
+        attack: The attack, or a list of attacks. "auto" runs APGD-CE and a PGD with smoothed ReLU gradients, followed
+            by the minimum-norm attack, targeted APGD and Square, which get their full budgets only on the inputs that
+            remain in doubt. The names of the single attacks, such as "pgd", are listed in docs/attacks.md, and an
+            Attack sets their options. Your own attack is a function `(model, x, y, eps)` that returns adversarial
+            examples shaped like x. In a targeted evaluation, its y holds the targets.
+        norm: The norm of the threat model: 1, 2 or inf (also spelt "l1", "l2", "inf" or "Linf"). With 0, at most eps
+            elements may change. With "flow", pixels are displaced by at most eps pixels along each axis.
+        target: The class that the attacks try to reach. None accepts any wrong class. Otherwise pass a class index, one
+            class index for each input, "top2", "least_likely" or "random".
+        top_k: An input counts as correct if its label is among this many of the largest logits.
+        bounds: The valid range of the input values, as for clever(). Adversarial examples stay within it.
+        mask: The elements that may be perturbed, as for clever().
+        scale: The unit of each element, in which eps is measured, as for clever().
+        model_args: Further positional arguments for the model, as for clever().
+        model_kwargs: Further keyword arguments for the model, as for clever().
+        seed: The random seed, from 0 to `2**64 - 1`. An input's random draws depend only on the seed and on that
+            input's own values.
+        adaptive: Whether the attack takes the defence into account. Against a shield, the adaptive attack drives the
+            classifier and the detector to the same wrong class. False attacks the classifier without its defence or
+            transform, which overstates the robustness that they give.
+        transform: A non-differentiable preprocessing step, as a function from a batch to a batch of the same shape. In
+            the backward pass, attacks treat it as the identity (BPDA).
+        output: If the model returns several results, the one that holds the class scores, as for clever().
+        output_kind: What the model's output values are, as for clever().
+        certify: True, or the name of a method of certify(), also measures certified accuracy. An input is not attacked
+            at an eps at which it is certified.
+        eight_bit: Whether each adversarial example is rounded to 256 levels between the bounds, staying within eps,
+            before it is checked on the model.
+        layout: The order of a video's axes, "CTHW" or "TCHW". It is needed only if the shape is ambiguous.
+        steps: The number of iterations of each gradient-based attack.
+        queries: The query budget of each black-box attack, for each input.
+        restarts: The number of runs of each attack that starts at a random point.
+        eot: For a random model, the number of draws over which each gradient is averaged (expectation over
+            transformation).
+        chunk: The largest number of points in one forward pass, which limits the memory used. None chooses it
+            automatically.
+        precision: The floating-point type of the computation, as for clever().
+        keep_adversarial: Whether the result holds the adversarial examples. False saves their memory.
+        progress: True for a progress bar, or a function that is told of finished work, as for clever().
 
     Returns:
-        An Evaluation.
+        An Evaluation with the figures at each eps, and the outcome for each input.
 
     Raises:
-        ValueError, TypeError: For a bad argument, or a model that cannot be attacked. An exception in an attack or in
-            the model is passed on.
+        ValueError: If an argument has an invalid value, or if the attack cannot be used with this model or norm. An
+            exception raised inside an attack or the model is passed on unchanged.
+        TypeError: If an argument has the wrong type.
 
     Example:
         >>> import torch

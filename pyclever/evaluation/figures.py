@@ -12,25 +12,33 @@ SHARES = ("clean_accuracy", *SHARES_UNDER_ATTACK)
 
 @dataclass(frozen=True)
 class Figures:
-    """What an evaluation found at one eps. Shares are fractions, and NaN where there is nothing to count.
+    """The results of evaluate() at one eps.
 
-    If the attack failed on some inputs, the shares that depend on those are NaN, with intervals for any outcome.
+    Accuracies and rates are fractions from 0 to 1, and are NaN if there are no inputs to count. If the attack itself
+    failed on some inputs, the fractions that depend on those inputs are NaN, and their intervals cover every possible
+    outcome. Only a shield rejects inputs; any other model accepts them all.
 
     Attributes:
-        eps: The attack's budget.
-        adaptive: False if the attack knew nothing of the defence, so that the figures under attack flatter it.
-        clean_accuracy: The share of inputs that are accepted and correct before any attack.
-        attack_success_rate: Of those, the share that an attack turned into an accepted error.
-        robust_accuracy: clean_accuracy * (1 - attack_success_rate).
-        certified_accuracy: The share that is correct and proved, a lower bound on the truth. NaN without `certify`.
-        target_hit_rate: Of the inputs that are correct before any attack, the share that reached their
-            target. NaN without a target.
-        clean_rejection_ratio, clean_accepted_errors: The shares that are rejected, and accepted but wrong, when clean.
-        correct, rejection_ratio, accepted_errors: The three outcomes under attack, which add up to 1. Only a shield
-            rejects.
-        correct_or_rejected: correct + rejection_ratio, which counts abstaining as a success.
-        clean_accepted_accuracy, accepted_accuracy: The accuracy among accepted inputs, clean and under attack.
-        intervals: For each share's name, its 95% Clopper-Pearson interval (low, high).
+        eps: The perturbation budget.
+        adaptive: False if the attack ignored the defence, so that the figures under attack overstate its robustness.
+        clean_accuracy: The fraction of inputs that are accepted and classified correctly before any attack.
+        attack_success_rate: Among the inputs that are correct before any attack, the fraction for which an attack found
+            an example that is accepted and misclassified.
+        robust_accuracy: `clean_accuracy * (1 - attack_success_rate)`. It is an upper bound on the true robust accuracy.
+        certified_accuracy: The fraction of inputs that are correct and certified at eps, which is a lower bound on the
+            true robust accuracy. It is NaN unless `certify` was set.
+        target_hit_rate: Among the inputs that are correct before any attack, the fraction that the attack moved to
+            their target class. It is NaN without a target.
+        clean_rejection_ratio: The fraction of inputs that are rejected before any attack.
+        clean_accepted_errors: The fraction of inputs that are accepted but misclassified before any attack.
+        correct: The fraction of inputs that are accepted and correct under attack. This, `rejection_ratio` and
+            `accepted_errors` add up to 1.
+        rejection_ratio: The fraction of inputs that are rejected under attack.
+        accepted_errors: The fraction of inputs that are accepted but misclassified under attack.
+        correct_or_rejected: `correct + rejection_ratio`, which counts a rejection as a success of the defence.
+        clean_accepted_accuracy: The accuracy among the accepted inputs before any attack.
+        accepted_accuracy: The accuracy among the accepted inputs under attack.
+        intervals: A dict from the name of each fraction to its 95% Clopper-Pearson confidence interval, (low, high).
     """
 
     eps: float

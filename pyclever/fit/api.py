@@ -13,16 +13,22 @@ from pyclever.fit.result import ADVISED_MAXIMA, DEFAULT_PENALTY, FEWEST_MAXIMA, 
 def fit_reverse_weibull(maxima: Any, *, penalty: float = DEFAULT_PENALTY) -> WeibullFit:
     """Fit a reverse Weibull distribution along the last axis, by penalised maximum likelihood.
 
-    Maximises ``log-likelihood - penalty * (shape / 10) ** 2`` over shapes of at least 1 and endpoints at or above the
-    largest maximum. On real gradient norms the plain likelihood often rises for ever as the endpoint and the shape grow
-    together; the penalty gives it a maximum, at the price of an endpoint that tends to be low.
+    The fit maximises `log-likelihood - penalty * (shape / 10) ** 2`, over shapes of at least 1 and endpoints at or
+    above the largest value. On real gradient norms the plain likelihood often has no maximum: it keeps rising as the
+    endpoint and the shape grow together. The penalty prevents that, at the price of an endpoint that tends to be too
+    low. See docs/fit.md.
 
     Args:
-        maxima: An array or tensor of shape (..., n), with n at least 5. Below 20, a CleverWarning.
-        penalty: 0 gives the plain maximum-likelihood estimate.
+        maxima: An array or a tensor of shape (..., n), with the n values of each fit along the last axis. n must be at
+            least 5, and fewer than 20 give a CleverWarning.
+        penalty: The weight of the penalty on large shapes. 0 gives the plain maximum-likelihood estimate.
 
     Returns:
-        A WeibullFit of NumPy arrays of shape (...).
+        A WeibullFit whose fields are NumPy arrays with the shape of `maxima` without its last axis.
+
+    Raises:
+        ValueError: If there are fewer than 5 maxima, or the penalty is negative.
+        TypeError: If the maxima are not real numbers.
 
     Example:
         >>> import numpy as np

@@ -23,21 +23,27 @@ FilePath = str | os.PathLike[str]
 def load_model(
     spec: FilePath, weights: FilePath | None = None, *, class_names: FilePath | Sequence[str] | None = None
 ) -> nn.Module:
-    """Load a model as --model does. docs/loading.md describes each form.
+    """Load a model from a file, a function or a model hub, as the `--model` flag does.
+
+    Each form is described in docs/loading.md.
 
     Args:
-        spec: "net.onnx", "net.pt2", "file.py:function", "package.module:function", "timm:NAME", "torchvision:NAME",
-            "hf:NAME" or "open_clip:NAME".
-        weights: A file of safetensors, or a state dict that torch.save wrote.
-        class_names: The classes in the order of the logits, or a file with one a line. A zero-shot model needs them.
+        spec: The model to load: "net.onnx", "net.pt2", "file.py:function", "package.module:function", "timm:NAME",
+            "torchvision:NAME", "hf:NAME" or "open_clip:NAME".
+        weights: A file of weights to load into the model: safetensors, or a state dict that torch.save wrote.
+        class_names: The names of the classes in the order of the logits, or a file with one name on each line. A
+            zero-shot model requires them.
 
     Returns:
-        The model in eval mode, with a library's normalisation inside. It remembers how its images are resized and how
-        its classes are named, for load_data() and run().
+        The model as an nn.Module in eval mode. For a model from a library, the input normalisation is part of the
+        module. The module also records how its images are resized and what its classes are called, which load_data()
+        and run() use.
 
     Raises:
-        ValueError: If the model cannot be loaded, or an ONNX file's conversion disagrees with ONNX Runtime.
-        FileNotFoundError, ImportError: For a missing file, or a missing extra.
+        ValueError: If the model cannot be loaded, the weights do not fit it, or a converted ONNX network disagrees with
+            ONNX Runtime.
+        FileNotFoundError: If a file does not exist.
+        ImportError: If an optional package is missing. The message names the extra to install.
     """
 
     def names() -> Names:
@@ -61,25 +67,31 @@ def load_data(
     root: FilePath | None = None,
     size: int | Sequence[int] | None = None,
 ) -> LoadedData:
-    """Open data as --data does. docs/loading.md describes each form.
+    """Open a data set from files, a function or arrays, as the `--data` flag does.
+
+    Each form is described in docs/loading.md.
 
     Args:
-        source: An .npz, .npy or .csv file, a folder of images or videos, "torchvision:NAME:ROOT", "file.py:function",
-            a Dataset, or a pair of arrays (x, y).
-        model: The model that will take the data. If load_model() gave it, images are resized and cropped as it wants
-            them, and class names become its indices. Without it, images keep their size.
-        labels: An .npy file of labels, for arrays in another file.
-        class_names: The classes in the order of the logits, or a file with one a line.
-        as_stored: Neither rescale nor transpose arrays.
-        root: The folder of a table's files, if they are not beside it.
-        size: The height and width to which videos are resized.
+        source: The data: an .npz, .npy or .csv file, a folder of images or videos, "torchvision:NAME:ROOT",
+            "file.py:function", a Dataset, or a pair of arrays (x, y).
+        model: The model that the data are for. If it came from load_model(), images are resized and cropped as that
+            model expects, and class names are converted to its class indices. Without a model, images keep their size.
+        labels: An .npy file of labels, if the inputs are arrays in a separate file.
+        class_names: The names of the classes in the order of the logits, or a file with one name on each line.
+        as_stored: Whether to use arrays exactly as they are stored, without rescaling their values or moving their
+            channel axis.
+        root: The folder that holds the files which a table lists. By default it is the table's own folder.
+        size: The size to which videos are resized: the side of a square, or (height, width).
 
     Returns:
-        A Dataset of (input, label), which reads an input when it is asked for. A missing label is -1. Its `ids` name
-        the inputs, `classes` names the labels if the data do, and `description` says how they are read.
+        A Dataset of (input, label) pairs, which reads each input on demand. A missing label is -1. Its attribute `ids`
+        names the inputs, `classes` holds the class names if the data have any, and `description` says how the data are
+        read.
 
     Raises:
-        ValueError, TypeError, FileNotFoundError: If the data cannot be read, or are ambiguous.
+        ValueError: If the data cannot be read, or if their layout or labels are ambiguous.
+        TypeError: If the source is of an unsupported type, or holds values of unknown scale.
+        FileNotFoundError: If the source does not exist.
 
     Example:
         >>> import numpy as np

@@ -51,64 +51,86 @@ def clever(
 ) -> CleverResult:
     """Estimate, for each input, the distance to the nearest point that the model classifies differently.
 
-    The score against a rival class is ``min(margin / L, radius)``. The margin is the predicted class's logit less the
-    rival's. L estimates the largest dual norm of the margin's gradient in the ball: the right endpoint of a reverse
-    Weibull distribution, fitted to the maxima of `batches` batches of `samples` uniform points (Weng et al. 2018,
-    arXiv 1801.10578). It is an estimate, never a certificate.
+    This is the CLEVER score (Weng et al. 2018, arXiv 1801.10578). It is an estimate, never a certificate.
+
+    Every class other than the predicted one is a rival. The score against a rival is `min(margin / L, radius)`. The
+    margin is the predicted class's logit minus the rival's logit. L estimates the margin's local Lipschitz constant,
+    which is the largest dual norm of its gradient in a ball around the input. To estimate L, pyclever draws `batches`
+    batches of `samples` uniform points from the ball, keeps the largest gradient norm of each batch, and takes the
+    right endpoint of a reverse Weibull distribution fitted to those maxima. See docs/scores.md.
 
     Args:
-        model: An nn.Module or a differentiable function from a batch to logits. A module is scored in eval mode, on
-            its own device, and left as it was found. A MultiShield gives the distance to an accepted error.
-        x: A floating-point tensor or array of shape (N, ...), or a pandas DataFrame.
-        norm: 1, 2 or inf; also "l1", "l2", "inf", "Linf".
-        radius: Of the ball, such as 2 or "8/255", or one for each input. "auto" and None find one for each input:
-            about 4 times its score, and 16 times in L1.
-        target: None for the least score over all rivals; a class; a class for each input; "top2", "least_likely" or
-            "random".
-        batches: The number of maxima to fit. At least 5; below 20, a CleverWarning.
-        samples: Points in a batch; with `tolerance`, the most.
-        tolerance: A share such as 0.05. Sampling of an input stops once the remaining points are unlikely to lower its
-            score by more than that, and the result's `points` says where. None always takes the full budget.
-        bounds: (lower, upper), numbers or tensors that broadcast to x, or None. Points are clipped to them.
-        mask: Booleans that broadcast to x, True where an element may change. A frozen element takes no share of the
-            ball or of the norm. With a DataFrame, also a list of the columns that may change.
-        scale: Positive numbers that broadcast to one input: each element's unit. A distance is the norm of the
-            perturbation divided by them. With a DataFrame, also a dict or a Series by column.
-        model_args, model_kwargs: Further arguments of the model, such as an attention mask. A tensor among them has a
-            row for each input, which follows that input.
-        seed: From 0 to 2**64 - 1. It gives the same perturbations for every input, model and backend.
-        screen: When untargeted, give the full budget only to the rivals that can plausibly be the nearest. Their
-            scores are those of screen=False; rarely, the nearest is missed.
-        anchor: Keep L at or above the gradient norm at the input itself. False gives the paper's definition.
-        order: 2 gives the second-order score (arXiv 1810.08640), for L2 and a twice-differentiable model:
-            ``min(2 margin / (b + sqrt(b^2 + 2 a margin)), radius)``, where b is the gradient norm at the input and a
-            estimates the largest spectral norm of the Hessian in the ball. It scores every rival.
-        transform: A step without gradients before the model, such as JPEG, from a batch to one of the same shape. The
-            prediction, the margin and the gradients are taken after it.
-        output: Which of several results holds the classes: a place in a tuple, a key or an attribute.
-        output_kind: "logits", or "probabilities", whose logarithm is then taken; a single one is that of class 1.
-            "auto" reads what is certain, and warns of the rest. "labels" is for the attacks without gradients, and
-            "multi_label" takes K logits, each a label that is on above 0. The rivals are then the labels, any flip
-            of one is a change, and the predicted class is K, which stands for the input's own labels.
-        backend: "auto", "native", "triton" or "reference".
-        engine: How gradients are computed. "auto" takes a faster, private rewrite of the model if it matches the
-            original on a probe and, on a GPU, wins a timed trial. "plain" runs the model as it is. The others are
-            "lanes", "folded", "stacked", "tensor_core", "compiled", "cuda_graph" and "fused_dense"; one that was named
-            and cannot run is an error.
-        chunk: The most points in one forward pass. It bounds the memory, and changes results by rounding alone. None
-            chooses it: on a GPU by the free memory, and for a long run by measuring.
-        precision: "auto" is float64 for a float64 model and otherwise float32, on a copy of a half-precision model.
-            In a long run on a GPU it takes float16 or TF32 if their error on this model is far below that between two
-            seeds, and ``settings["precision"]`` says so. The others are "float64", "float32", "tf32", "float16" and
-            "bfloat16", which on a CPU rounds only each point's difference from its input.
-        progress: True for a progress bar on standard error, or a function that is told after each chunk how many
-            inputs' worth of work it was. These amounts add up to N.
+        model: An nn.Module, or a differentiable function from a batch to logits. A module is scored in eval mode on its
+            own device, and is left as it was found. For a MultiShield, the score estimates the distance to a point that
+            the shield accepts and misclassifies.
+        x: The N inputs, as a floating-point tensor or array of shape (N, ...), or as a pandas DataFrame.
+        norm: The norm in which distances are measured: 1, 2 or inf. The spellings "l1", "l2", "inf" and "Linf" are also
+            accepted.
+        radius: The radius of the ball in which points are sampled, such as 2 or "8/255", or a list with one radius for
+            each input. No score is larger than its radius. "auto" and None choose a radius for each input, at about 4
+            times its score (16 times in L1).
+        target: The class to score against. None gives the untargeted score, which is the smallest score over all
+            rivals. Otherwise pass a class index, one class index for each input, "top2" (the runner-up), "least_likely"
+            or "random".
+        batches: The number of batches, and so the number of maxima in the fit. It must be at least 5, and fewer than 20
+            give a CleverWarning.
+        samples: The number of points in each batch. With `tolerance`, this is the upper limit.
+        tolerance: A fraction, such as 0.05, that turns on early stopping. The sampling of an input stops once the
+            remaining points are unlikely to lower its score by more than this fraction, and the result's `points` says
+            how many were used. None always uses the full budget. See docs/stopping.md.
+        bounds: The valid range of the input values as (lower, upper), where each is a number or a tensor that
+            broadcasts to x. Sampled points are clipped to this range. None means that the inputs are unbounded.
+        mask: Booleans that broadcast to x, True where an element may be perturbed. The other elements keep their
+            values, and count neither in the ball nor in the gradient norm. With a DataFrame, this may also be a list of
+            the columns that may change.
+        scale: The unit of each element, as positive numbers that broadcast to one input. A distance is then the norm of
+            the perturbation divided by the scale. With a DataFrame, this may also be a dict or a Series by column.
+        model_args: Further positional arguments for the model. A tensor among them must have one row for each input,
+            and that row is passed along with the input's points. Other values are shared by all inputs.
+        model_kwargs: Further keyword arguments for the model, such as an attention mask. They are handled like
+            `model_args`.
+        seed: The random seed, from 0 to `2**64 - 1`. A seed gives the same perturbations for every input, model and
+            backend.
+        screen: Whether an untargeted score spends the full budget only on the rivals that can plausibly be the nearest.
+            Those rivals get the same scores as with screen=False, but in rare cases the nearest rival is missed. See
+            docs/screening.md.
+        anchor: Whether L is kept at or above the gradient norm at the input itself. False gives the paper's definition.
+        order: 1 for the usual score, or 2 for the second-order score (arXiv 1810.08640), which needs the L2 norm and a
+            twice-differentiable model. That score is `min(2 margin / (b + sqrt(b^2 + 2 a margin)), radius)`, where b is
+            the gradient norm at the input and a estimates the largest spectral norm of the Hessian in the ball. With
+            order=2, rivals are not screened.
+        transform: A non-differentiable preprocessing step, such as JPEG compression, as a function from a batch to a
+            batch of the same shape. The prediction, the margin and the gradients are all taken after this step.
+        output: If the model returns several results, the one that holds the class scores: an index into a tuple, a key
+            of a dict, or the name of an attribute. "auto" looks for the logits.
+        output_kind: What the model's output values are. "logits" are used as they are. For "probabilities", the
+            logarithm is taken, and a single probability is that of class 1. "auto" infers the kind where it is certain,
+            and otherwise gives a warning. "labels" (class indices) can be used only by the attacks that need no
+            gradients. "multi_label" means K logits, where a logit above 0 says that its label is present. The rivals
+            are then the K labels, flipping any of them counts as a change, and the predicted class is reported as K.
+        backend: The implementation that samples points and computes gradient norms: "native" (C++, on the CPU),
+            "triton" (on CUDA) or "reference" (plain PyTorch, slow). "auto" chooses by the model's device.
+        engine: How gradients are computed. "plain" runs the model as it is. "auto" uses a faster, private rewrite of
+            the model if the rewrite matches the original on test points and, on a GPU, wins a timed trial. The other
+            engines are "lanes", "folded", "stacked", "tensor_core", "compiled", "cuda_graph" and "fused_dense". Naming
+            an engine that cannot run the model is an error. See docs/engines.md.
+        chunk: The largest number of points in one forward pass. It limits the memory used, and affects results only
+            through rounding. None chooses it automatically: on a GPU from the free memory, and in a long run by timing.
+        precision: The floating-point type of the computation: "float64", "float32", "tf32", "float16" or "bfloat16". On
+            a CPU, "bfloat16" rounds only each point's difference from its input. "auto" uses float64 for a float64
+            model and float32 otherwise, so a half-precision model is scored on a float32 copy. In a long run on a GPU,
+            "auto" switches to float16 or TF32 if their error on this model is far below the difference between two
+            seeds. The result's `settings["precision"]` records the choice.
+        progress: True shows a progress bar on standard error. A function is called after each chunk with the amount of
+            work just finished, measured in inputs; these amounts add up to N.
 
     Returns:
-        A CleverResult. An input that cannot be scored has NaN and a status that says why.
+        A CleverResult with a score for each input. An input that cannot be scored gets NaN, and a status that says why.
 
     Raises:
-        ValueError, TypeError: For a bad argument, or a model that cannot be measured.
+        ValueError: If an argument has an invalid value, if x is outside the bounds or not finite, or if the model
+            cannot be measured, for example because it has no gradients or its outputs depend on the rest of the batch.
+        TypeError: If an argument has the wrong type, such as an integer x.
 
     Example:
         >>> import torch

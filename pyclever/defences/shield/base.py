@@ -46,7 +46,7 @@ class Shield(Defence):
 
     @property
     def threshold(self) -> float:
-        """An input is rejected when its rejection score is above this. It is saved in the state dict."""
+        """The rejection score above which an input is rejected. It can be set, and is saved in the state dict."""
         return self._threshold
 
     @threshold.setter
@@ -66,27 +66,76 @@ class Shield(Defence):
         self.threshold = state.item()
 
     def forward(self, x: Tensor) -> ShieldOutput:
-        """Like any module's, this follows the current mode. An input whose outputs are not finite is rejected."""
+        """Classify a batch, and decide which inputs to reject.
+
+        Like any module's forward pass, this runs in the current mode (train or eval). An input whose outputs are NaN or
+        infinite is rejected.
+
+        Args:
+            x: A batch of N inputs.
+
+        Returns:
+            The named pair (logits, rejected), with logits of shape (N, K) and booleans of shape (N,).
+        """
         logits, scores = self._judged(x)
         return ShieldOutput(logits, self._rejects(scores))
 
     def predict(self, x: Any) -> Tensor:
-        """The classes (N,), with -1 where it abstains. It runs in eval mode, without gradients."""
+        """Predict the class of each input, in eval mode and without gradients.
+
+        Args:
+            x: A batch of N inputs, as a tensor or an array.
+
+        Returns:
+            The class indices, of shape (N,), with -1 for a rejected input.
+        """
         with in_eval_mode(self), torch.no_grad():
             logits, rejected = self(self._taken(x))
         return logits.argmax(1).masked_fill(rejected, ABSTAIN)
 
     def rejection_score(self, x: Any) -> Tensor:
-        """(N,), in eval mode: the higher, the more doubtful the prediction. Gradients flow to x alone."""
+        """Compute each input's rejection score, in eval mode. A higher score means a more doubtful prediction.
+
+        Args:
+            x: A batch of N inputs, as a tensor or an array.
+
+        Returns:
+            The scores, of shape (N,). Gradients flow to x, but not to the weights.
+        """
         with in_eval_mode(self):
             return self._judged(self._taken(x))[1]
 
     def calibrate(self, x: Any, rejection_rate: float, *, chunk: int = 32) -> float:
-        """Set the least threshold that rejects at most this share of the clean inputs x, and return it."""
+        """Set the threshold to the lowest value that rejects at most a given fraction of clean inputs.
+
+        Args:
+            x: Clean inputs, such as a validation set.
+            rejection_rate: The largest fraction of x to reject. It must be at least 0 and below 1.
+            chunk: The number of inputs in one forward pass.
+
+        Returns:
+            The new threshold.
+
+        Raises:
+            ValueError: If the rate is out of range, or the shield's outputs are NaN or infinite for some input.
+        """
         return self._calibrate_on(self._surveyed(x, chunk)[1], rejection_rate)
 
     def risk_coverage(self, x: Any, y: Any, *, chunk: int = 32) -> RiskCoverage:
-        """The rejection score's worth for selective prediction, on inputs x with classes y, as CPU tensors."""
+        """Compute the risk-coverage curve, which shows how well the rejection score singles out errors.
+
+        Args:
+            x: The inputs.
+            y: Their true classes.
+            chunk: The number of inputs in one forward pass.
+
+        Returns:
+            The named tuple (threshold, coverage, risk) of CPU tensors. For each threshold in increasing order,
+            `coverage` is the fraction of inputs that are accepted, and `risk` is the error rate among them.
+
+        Raises:
+            ValueError: If the shield's outputs are NaN or infinite for some input.
+        """
         predicted, scores = self._surveyed(x, chunk)
         return risk_coverage(scores, predicted != as_labels(y, len(scores)))
 

@@ -9,16 +9,24 @@ from pyclever.defences.shield.base import Shield
 
 
 class MultiShield(Shield):
-    """A classifier that abstains when an image-text model disagrees (Villani et al., arXiv 2412.10353).
+    """A classifier that abstains when an image-text model disagrees with it (Villani et al., arXiv 2412.10353).
 
-    With f the classifier's class and h the aligner's similarities, the rejection score is ``R = max(h) - h[f]``, and an
-    input is rejected when R is above the threshold. An attacker who knows both models can defeat it: measure that with
-    evaluate().
+    The image-text model is called the aligner. If f is the class that the classifier predicts and h holds the aligner's
+    similarities, the rejection score is `R = max(h) - h[f]`. An input is rejected when R is above the threshold. An
+    attacker who knows both models can defeat this defence, and evaluate() measures that with an adaptive attack. See
+    docs/shield.md.
 
     Args:
-        classifier: An nn.Module or a function from a batch to logits (N, K).
-        aligner: The same, to similarities (N, K) with the same classes; usually a ClipAligner.
-        threshold: 0 accepts only full agreement. calibrate() finds one for a clean rejection rate.
+        classifier: An nn.Module, or a function from a batch to logits of shape (N, K).
+        aligner: An nn.Module, or a function from a batch to similarities of shape (N, K), with the classes in the same
+            order as the classifier's. It is usually a ClipAligner.
+        threshold: The rejection score above which an input is rejected. With 0, an input is accepted only if both
+            models rank the same class first. The method `calibrate` chooses a threshold for a given rejection rate on
+            clean inputs.
+
+    Raises:
+        TypeError: If the classifier or the aligner is not callable.
+        ValueError: If the threshold is negative.
 
     Example:
         >>> shield = MultiShield(lambda x: x[:, :2], lambda x: x[:, 2:])

@@ -22,11 +22,14 @@ Tap = tuple[str, bool]  # A submodule's name, and whether its input is meant and
 
 
 class NeuralRejection(Shield):
-    """A baseline for MultiShield, with the same methods: RBF-SVMs on a network's features classify, and reject.
+    """A baseline for MultiShield, in which RBF-SVMs on a network's features classify inputs and reject doubtful ones.
 
-    With one layer it is Neural Rejection (Melis et al. 2017, arXiv 1708.06939). With several it is Deep Neural
-    Rejection (Sotgiu et al. 2020, arXiv 1910.00470), where a last SVM combines theirs. The logits are the decision
-    values, and the rejection score is the largest one's negative. Make one with fit(), and then calibrate() it.
+    With the features of one layer, this is Neural Rejection (Melis et al. 2017, arXiv 1708.06939). With several layers
+    it is Deep Neural Rejection (Sotgiu et al. 2020, arXiv 1910.00470), in which a further SVM combines the outputs of
+    the layers' SVMs. The logits are the SVM's decision values, and the rejection score is the negative of the largest.
+
+    Create one with `NeuralRejection.fit`, and then set its threshold with `calibrate`. It has the same methods as a
+    MultiShield.
     """
 
     def __init__(self, classifier: nn.Module, taps: list[Tap], machines: list[Svm], combiner: Svm | None) -> None:
@@ -37,14 +40,24 @@ class NeuralRejection(Shield):
     def fit(
         cls, classifier: nn.Module, x: Any, y: Any, *, layers: int | Sequence[str] = 1, chunk: int = 64
     ) -> "NeuralRejection":
-        """Fit the machines with scikit-learn, on a few thousand training inputs x with classes y.
+        """Fit the SVMs to a classifier's features, with scikit-learn.
 
         Args:
-            classifier: An nn.Module.
-            x, y: At least three inputs of every class.
-            layers: 1 takes the features that enter the last nn.Linear. A larger number adds the outputs of the
-                top-level submodules that run before it. A list names the submodules whose outputs to take.
-            chunk: Inputs in one forward pass.
+            classifier: The trained network, as an nn.Module.
+            x: The training inputs. A few thousand are typical, and at most 20,000 are accepted.
+            y: Their true classes. Every class must occur at least three times.
+            layers: The layers whose features are used. 1 uses the input of the last nn.Linear. A larger number adds the
+                outputs of the top-level submodules that run just before it, up to that many layers in all. A list gives
+                the names of the submodules whose outputs to use.
+            chunk: The number of inputs in one forward pass.
+
+        Returns:
+            The fitted NeuralRejection, with a threshold of 0.
+
+        Raises:
+            ValueError: If there are too many inputs, a class is too rare, or the layers cannot be found.
+            TypeError: If the classifier is not an nn.Module with weights.
+            ImportError: If scikit-learn is not installed.
         """
         if not isinstance(classifier, nn.Module) or (like := next(classifier.parameters(), None)) is None:
             raise TypeError(
