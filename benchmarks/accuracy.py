@@ -133,17 +133,17 @@ def imagenet():
 
 
 def precision():
-    rows = []
+    rows, kinds = [], ("float32", "float16", "bfloat16")
     for name in ("mnist_mlp_standard", "mnist_convsmall_standard", "cifar10_resnet4b_standard"):
         options = {"target": "top2", "batches": 20, "samples": 4}
         exact, cells = scores(name, 20, 2, precision="float64", **options), []
-        for kind in ("float32", "float16", "bfloat16"):
+        for kind in kinds:
             found = scores(name, 20, 2, precision=kind, **options)
             errors = (uncapped(found) / uncapped(exact) - 1).abs()
             ran = found.settings["precision"] == kind
             cells.append(by_norm([errors.median(), errors.max()], ".2%") if ran else "not used: too inexact")
         rows.append([name, *cells])
-    publish("engines.md", "precision", ["network", "float32", "float16", "bfloat16"], rows)
+    publish("engines.md", "precision", ["network", *(f"error in {kind}" for kind in kinds)], rows)
 
 
 def tolerance():

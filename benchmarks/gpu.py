@@ -36,11 +36,12 @@ TIMED_SECONDS, LAUNCHES, IMAGES = 2.0, 20, 10_000
 IN_HALF = {"engine": "plain", "precision": "float16"}
 HEADERS = {
     "engines": [
-        *("network", "rivals", "engine and precision", "a point", "the loop (best chunk)", "against the loop"),
-        *("against the loop in autocast and channels-last", "median error", "the call, and its set-up"),
+        *("network", "rivals", "engine and precision", "pyclever, per point", "plain loop, per point (chunk size)"),
+        *("speed-up over the loop", "speed-up over the loop in autocast and channels-last", "median error"),
+        "time of the call, and of its set-up",
     ],
-    "whole run": ["work", "engine and precision", "time", "card busy"],
-    "kernels": ["kernel", "inputs × points × size", "bytes read and written", "of a copy"],
+    "whole run": ["workload", "engine and precision", "time", "GPU busy"],
+    "kernels": ["kernel", "inputs × points × size", "memory bandwidth", "share of a copy's bandwidth"],
     "not measured": ["not measured", "why"],
 }
 

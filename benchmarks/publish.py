@@ -60,7 +60,7 @@ def architecture_table(machine, figures):
         ]
         for name, row in figures["architectures"].items()
     ]
-    header = ["timm model", "engine", "pyclever", "plain loop (best chunk)", "ratio"]
+    header = ["timm model", "engine used", "pyclever, per point", "plain loop, per point (chunk size)", "speed-up"]
     replace(PAGE, "architectures", f"{table(header, rows)}\n\nMeasured on: {described(machine)}.")
 
 
@@ -70,7 +70,7 @@ def cpu_tables(machine, figures):
         PAGE,
         "machine",
         f"{described(machine)}; a large matrix product runs at {rate / 1e9:.0f} GFLOP/s. "
-        f"Subjects: {machine['pyclever']['subjects']}.",
+        f"The ten-class networks: {machine['pyclever']['subjects']}.",
     )
     untargeted = untargeted_rows(figures)
     rows = [
@@ -80,7 +80,8 @@ def cpu_tables(machine, figures):
         ]
         for name, (own, default, tuned) in untargeted.items()
     ]
-    header = ["network", "budget", "rivals kept", "pyclever", "ART", "ratio", "ratio at ART's best `pool_factor`"]
+    header = ["network", "inputs × batches × samples", "rivals kept", "pyclever, per point", "ART, per point"]
+    header += ["speed-up", "speed-up at ART's best `pool_factor`"]
     publish(PAGE, "untargeted", header, rows)
 
     full = {name: row for name, row in figures["scores"].items() if "all" in row}
@@ -93,7 +94,8 @@ def cpu_tables(machine, figures):
         for name, row in full.items()
     ]
     mean = statistics.geometric_mean(row["plain"]["cost"] / row["all"]["cost"] for row in full.values())
-    header = ["network", "pyclever", "plain loop (best chunk)", "ratio", "against ART", "of the matrix rate"]
+    header = ["network", "pyclever, per point", "plain loop, per point (chunk size)", "speed-up over the loop"]
+    header += ["speed-up over ART", "share of the matrix-product rate"]
     publish(PAGE, "rivals", header, [*rows, ["geometric mean", "", "", f"**{mean:.1f}×**", "", ""]])
 
     rows = [
@@ -105,7 +107,7 @@ def cpu_tables(machine, figures):
         ]
         for name, row in figures["parts"].items()
     ]
-    publish(PAGE, "parts", ["work", "pyclever", "baseline", "ratio"], rows)
+    publish(PAGE, "parts", ["operation", "pyclever", "baseline", "speed-up"], rows)
     chart(figures, untargeted)
 
 

@@ -75,7 +75,8 @@ def error():
         medians = (" / ".join(f"{value:.3%}" for value in part.median(1).values) for part in errors)
         rows.append([name, *medians, f"{errors.max():.1%}"])
         print(rows[-1], flush=True)
-    publish("gpu.md", "error", ["network", "automatic radius, L1 / L2 / L∞", "fixed radius", "largest"], rows)
+    header = [f"median error at the {kind} radius, L1 / L2 / L∞" for kind in ("automatic", "fixed")]
+    publish("gpu.md", "error", ["network", *header, "largest error"], rows)
 
 
 def count():
@@ -91,8 +92,8 @@ def count():
         useful = (1 + rivals) * counter.get_total_flops() / operations
         figures = f"{moved / 1e6:.3g} MB", f"{operations / 1e9:.3g} GFLOP", f"{useful:.0%}", duration(floor)
         rows.append([name, rivals, len(program.forward.steps), *figures])
-    header = ["network", "rivals", "layers", "bytes", "operations", "of those, the model's own", "floor on an H100"]
-    publish("gpu.md", "count", header, rows)
+    header = ["network", "rivals", "layers", "memory traffic", "operations", "useful operations"]
+    publish("gpu.md", "count", [*header, "least possible time on an H100"], rows)
 
 
 if __name__ == "__main__":

@@ -33,4 +33,4 @@ def test_sampler(timed, name, norm, radius, who):
         "ours": lambda: native.sample(torch.empty(1, count, size), balls, seed=0, start=0),
         "theirs": lambda: torch_sampler(balls.centers, count, norm, radius),
     }
-    timed(run[who], "parts", f"{name} sampler, an element", who, units=count * size, rounds=15)
+    timed(run[who], "parts", f"{name} sampler, per element", who, units=count * size, rounds=15)
