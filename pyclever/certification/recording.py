@@ -50,7 +50,10 @@ class Recording:
         scale = logits.abs().amax(1, keepdim=True) + (self.ending is not None)
         allowed = 1e3 * torch.finfo(self.model.dtype).eps * scale + 16 * self.rounding(x, logits).amax(1, keepdim=True)
         if ((mine - theirs).abs() > allowed).any():
-            raise UnsupportedError("it does not compute what its recorded operations do, so it acts outside them")
+            raise UnsupportedError(
+                "its output differs from that of its recorded PyTorch operations, so part of its computation was not "
+                "recorded"
+            )
         return logits
 
     def rounding(self, x: Tensor, logits: Tensor) -> Tensor:
@@ -87,9 +90,11 @@ def faithful_graph(model: Model, single: Tensor, largest: int) -> Graph:
     for call in calls:  # The trace would take another view of that tensor for a constant.
         spelling = call.function.__name__
         if spelling.endswith("_") and not spelling.endswith("__") and call.args and isinstance(call.args[0], Tensor):
-            raise UnsupportedError(f"it writes its activations into a constant, with {spelling}")
+            raise UnsupportedError(
+                f"it writes its activations into a constant tensor, with the in-place operation {spelling}"
+            )
     if _calls(model, single, gradients=True) != _calls(model, single, gradients=False):  # A trace has gradients.
-        raise UnsupportedError("its path depends on whether gradients are wanted")
+        raise UnsupportedError("the operations that it runs depend on whether gradients are wanted (on the grad mode)")
     return graph
 
 

@@ -49,7 +49,7 @@ class Suite:
 
 
 def read_suite(path: Path) -> Suite:
-    top = TomlTable(read_toml(path), "the top", path)
+    top = TomlTable(read_toml(path), "the top level", path)
     with top.blamed():
         top.allow((*_KEYS, *_TABLES))
         values, data, defaults = top.values, top.table("data"), top.table("defaults")

@@ -29,12 +29,12 @@ class TomlTable:
             raise ValueError(f"{self.file}, {self.name}: {error}") from error
 
     def allow(self, known: Collection[str]) -> None:
-        require_known("it", "key", self.values, known)
+        require_known("this table", "key", self.values, known)
 
     def text(self, key: str, default: str | None = None) -> str:
         value = self.values.get(key, default)
         if value is None:
-            raise ValueError(f"it needs the key {key!r}")
+            raise ValueError(f"this table needs the key {key!r}")
         if not isinstance(value, str) or not value.strip():
             raise TypeError(f"{key} must be text in quotes, got {value!r}")
         return value
@@ -42,7 +42,7 @@ class TomlTable:
     def table(self, key: str) -> "TomlTable":
         if not isinstance(value := self.values.get(key, {}), dict):
             raise TypeError(f"{key} must be a table, as in [{key}] or {key} = {{ ... }}, got {value!r:.60}")
-        return TomlTable(value, f"[{key}]" if self.name == "the top" else f"{self.name}, {key}", self.file)
+        return TomlTable(value, f"[{key}]" if self.name == "the top level" else f"{self.name}, {key}", self.file)
 
     def tables(self, key: str) -> list["TomlTable"]:
         listed = self.values.get(key, [])

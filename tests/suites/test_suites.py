@@ -373,14 +373,14 @@ def test_a_surrogate_by_name_or_by_table(suite, surrogate):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("sead = 1" + HEAD + PGD, "the top: it has no key 'sead'. Did you mean 'seed'"),
+        ("sead = 1" + HEAD + PGD, "the top level: this table has no key 'sead'. Did you mean 'seed'"),
         ("eight_bit = 'yes'" + HEAD + PGD, "eight_bit must be True or False"),
         ("metrics = ['fid']" + HEAD + PGD, "each of metrics must be one of"),
-        (HEAD.replace("as_stored", "stored") + PGD, r"\[data\]: it has no key 'stored'"),
+        (HEAD.replace("as_stored", "stored") + PGD, r"\[data\]: this table has no key 'stored'"),
         (HEAD.replace("data.npz", "gone.npz") + PGD, r"\[data\]: source is .*gone.npz, which does not exist"),
         (HEAD.replace("data.npz", "${NOT_SET_HERE}/x") + PGD, "needs the environment variable NOT_SET_HERE"),
         (HEAD.replace("steps = 5", "steps = 0") + PGD, r"\[defaults\]: steps must be at least 1"),
-        (HEAD.replace("batches", "bathces") + PGD, r"\[clever\]: it has no key 'bathces'"),
+        (HEAD.replace("batches", "bathces") + PGD, r"\[clever\]: this table has no key 'bathces'"),
         (HEAD.replace(":build", ":built") + PGD, r"\[\[models\]\] number 1: .* has no function 'built'"),
         (HEAD.replace("code.py:build", "resnet18") + PGD, "write file.py:function, timm:NAME"),
         (HEAD + "options = { tlt = 1 }\n" + PGD, "build has no argument 'tlt'. Did you mean 'tilt'"),
@@ -388,7 +388,7 @@ def test_a_surrogate_by_name_or_by_table(suite, surrogate):
         (HEAD + HEAD[HEAD.index("[[models") :] + PGD, r"2 of the \[\[models\]\] are called 'plain'"),
         (HEAD, r"at least one table \[\[attacks\]\]"),
         (HEAD + '[attacks]\nattack = "pgd"', r"must be a table under \[\[attacks\]\]"),
-        (HEAD + PGD + PGD + "epsilon = 1", r"\[\[attacks\]\] number 2: it has no key 'epsilon'"),
+        (HEAD + PGD + PGD + "epsilon = 1", r"\[\[attacks\]\] number 2: this table has no key 'epsilon'"),
         (HEAD + PGD + "eps = 8/255", "is not valid TOML: .*line 16"),
         (HEAD.replace("samples = 1", "radius = 1") + PGD + PGD + "norm = 2\neps = 1", "one radius cannot suit"),
         pytest.param("a = " + "[" * 5000 + "]" * 5000, r"suite.toml nests .* 32 deep", id="deep lists"),
@@ -405,7 +405,7 @@ def test_a_surrogate_by_name_or_by_table(suite, surrogate):
         (HEAD + PGD.replace("pgd", "transfer"), "needs the key 'surrogate'"),
         (
             HEAD + PGD.replace("pgd", "transfer") + "surrogate = { modl = 1 }",
-            "number 1, surrogate: it has no key 'modl'",
+            "number 1, surrogate: this table has no key 'modl'",
         ),
         (HEAD + own("mine", "swap"), "swap cannot be called with 4 arguments"),
         (
