@@ -1,7 +1,7 @@
 """Measures the tables of docs/fit.md, docs/screening.md and docs/engines.md on real networks, and rewrites them.
 
     PYCLEVER_TEST_DATA=... python benchmarks/accuracy.py [steadiness] [screening] [imagenet] [precision] [simulation]
-        [tolerance]
+        [tolerance] [seeds]
 
 Nothing here is timed. All of it takes most of an hour on two slow cores.
 """
@@ -46,6 +46,14 @@ STOPPED = {
     "cifar10_resnet20": (10, (2, math.inf)),
     "resnet18": (2, (2,)),
 }
+# The inputs on which the interval for another seed is measured.
+SEEDED = {
+    "mnist_mlp_standard": 200,
+    **{f"mnist_convsmall_{training}": 50 for training in ("standard", "pgd", "diffai")},
+    "mnist_cnn7_standard": 5,
+    **{f"cifar10_resnet4b_{training}": 15 for training in ("standard", "pgd")},
+    "cifar10_resnet20": 5,
+}
 
 
 def scores(name, inputs, norm, **options):
@@ -73,6 +81,21 @@ def steadiness():
         rows.append([name, inputs, by_norm(ratios, ".2f"), f"{np.concatenate(exceeded).mean():.0%}"])
     header = ["network", "inputs", "ratio between seeds, L1 / L2 / L∞", "endpoint exceeded by the other seed"]
     publish("fit.md", "steadiness", header, rows)
+
+
+def seeds():
+    rows = []
+    for name, inputs in SEEDED.items():
+        covered, factors = [], []
+        for norm in NORMS.values():
+            a, b = (clever(*real.model_and_inputs(name, inputs), norm=norm, seed=seed) for seed in (0, 1))
+            scored = a.score.isfinite() & b.score.isfinite()
+            inside = [(one.seed_low <= other.score) & (other.score <= one.seed_high) for one, other in ((a, b), (b, a))]
+            covered.append(torch.stack(inside)[:, scored].double().mean())
+            factors.append((a.seed_high / a.seed_low).sqrt().nanmedian())
+        rows.append([name, inputs, by_norm(covered, ".0%"), f"{np.mean(covered):.0%}", by_norm(factors, ".2f")])
+    header = ["network", "images", "covered, L1 / L2 / L∞", "covered, all norms", "median factor, L1 / L2 / L∞"]
+    publish("seeds.md", "coverage", header, rows)
 
 
 def simulation():
@@ -180,6 +203,7 @@ if __name__ == "__main__":
     if real.DATA is None:
         sys.exit("Set PYCLEVER_TEST_DATA to the folder of real models and data.")
     warnings.filterwarnings("ignore", "With only", CleverWarning)
-    parts = {part.__name__: part for part in (simulation, screening, steadiness, precision, imagenet, tolerance)}
+    functions = (simulation, screening, steadiness, precision, imagenet, tolerance, seeds)
+    parts = {part.__name__: part for part in functions}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -18,12 +18,14 @@ EMBEDDED = (
 )
 
 
-def header_of(task: Task) -> list[str]:
+def header_of(task: Task, rows: Sequence[Row]) -> list[str]:
+    """For a run that has these rows so far."""
     optional = [
         column for column, setting in (("clip", "eight_bit"), ("points", "tolerance")) if task.settings.get(setting)
     ]
     columns = (*task.COLUMNS, *(task.PROOF_COLUMNS if task.settings.get("certify") else ()))
-    return ["id", "label", *columns, "correct", "error", *optional]
+    newer = [column for column in task.NEWER_COLUMNS if all(column in row or row["status"] == ERROR for row in rows)]
+    return ["id", "label", *columns, "correct", "error", *optional, *newer]
 
 
 def write_results(folder: Folder, task: Task, inputs: Inputs, *, retried: bool = True) -> list[Row]:
@@ -32,7 +34,7 @@ def write_results(folder: Folder, task: Task, inputs: Inputs, *, retried: bool =
     rows = [
         records[name] for name in inputs.ids if name in records and (retried or records[name]["status"] not in RETRIED)
     ]
-    write_csv(folder.path / RESULTS, header_of(task), rows)
+    write_csv(folder.path / RESULTS, header_of(task, rows), rows)
     return rows
 
 

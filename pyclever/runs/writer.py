@@ -177,7 +177,8 @@ class Writer:
         with self.folder.turn():
             self.folder.reopen()
             precision = self._precision_so_far()
-        size, started = self._first_block, False
+        size = self._first_block
+        header: list[str] = []  # Of results.csv, once this writer has a row.
         shown = self.share.leads and self.plan.progress
         with (
             pinned(self.manifest["methods"]),
@@ -188,14 +189,13 @@ class Writer:
             while block := next_block(reads, size, self.most * self.shape.numel()):
                 began = time.perf_counter()
                 lines, rows = self._measured(block, advance)
-                if not started:
+                if not header:
                     self._record_state()  # Before any row, since a kill may follow.
                 with self.folder.turn():
-                    if not started:
-                        write_results(self.folder, self.task, self.inputs, retried=False)
-                        started = True
+                    if not header:
+                        header = header_of(self.task, write_results(self.folder, self.task, self.inputs, retried=False))
                     self.folder.append(self.name, lines)
-                    write_csv(self.folder.path / RESULTS, header_of(self.task), rows, append=True)
+                    write_csv(self.folder.path / RESULTS, header, rows, append=True)
                 # Blocks grow to hide the cost of a call's checks, and stay short enough to lose little to a kill.
                 fitting = int(len(block) * self.task.BLOCK_SECONDS / (time.perf_counter() - began))
                 size = max(1, min(self.most, 4 * size, fitting))

@@ -41,6 +41,9 @@ class CleverResult:
         settings: The arguments as they were understood and the choices that were made, as plain Python values.
         points: (N,) The points behind each score: batches * samples, fewer where `tolerance` stopped the sampling, and
             0 for an input that was not sampled. Those that found an automatic radius are not counted.
+        seed_low: (N,) The lower end of the range in which the same call with another seed would put the score, about
+            nine times in ten. It describes sampling noise, and says nothing about the true distance.
+        seed_high: (N,) The upper end of that range.
     """
 
     score: Tensor
@@ -60,6 +63,8 @@ class CleverResult:
     backend: str
     settings: dict[str, Any]
     points: Tensor
+    seed_low: Tensor
+    seed_high: Tensor
 
     def __len__(self) -> int:
         return len(self.score)
@@ -77,6 +82,7 @@ class CleverResult:
             **{name: numbers(getattr(self, name)) for name in ("low", "high", "margin", "lipschitz", "radius")},
             "fit_status": self.fit.status.tolist(),
             **({"points": self.points.tolist()} if self.settings.get("tolerance") else {}),
+            **{name: numbers(getattr(self, name)) for name in ("seed_low", "seed_high")},
         }
 
     def __repr__(self) -> str:

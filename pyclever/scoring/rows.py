@@ -14,7 +14,9 @@ from pyclever.fit.result import DEFAULT_PENALTY, from_table, unfitted_row
 from pyclever.scoring.estimation import Estimates
 from pyclever.scoring.margins import equal_groups
 from pyclever.scoring.result import CleverResult
+from pyclever.scoring.seed_interval import seed_factor
 
+_NUMBERS = ("score", "margin", "lipschitz", "low", "high", "seed_low", "seed_high")
 _DOUBTS = {
     "nonfinite_output": "The model's logits are NaN or infinite at {}, so the score there is NaN.",
     "nonfinite_gradient": "Gradients or logits are NaN or infinite in the ball around {}, so the score there is NaN.",
@@ -33,7 +35,7 @@ class ScoreRows:
         self._dtype = radii.dtype
         self._logits, self._radii = logits.double().numpy(), radii.double().numpy().copy()
         self._predicted, self._target = predicted.numpy(), target.numpy().copy()
-        self._numbers = {name: np.full(count, math.nan) for name in ("score", "margin", "lipschitz", "low", "high")}
+        self._numbers = {name: np.full(count, math.nan) for name in _NUMBERS}
         self._maxima = np.full((count, batches), math.nan)
         self._fits = np.tile(unfitted_row(), (count, 1))
         self._by_class = {name: np.full(logits.shape, math.nan) for name in ("class_scores", "class_lipschitz")}
@@ -100,6 +102,10 @@ class ScoreRows:
             "high": np.minimum(distance(fit.low), radius),
         }.items():
             self._numbers[name][rows] = values[deciding]
+        factor = seed_factor(data)
+        for name, endpoint in (("seed_low", fit.location * factor), ("seed_high", fit.location / factor)):
+            nearest = np.fmin.reduce(distance(endpoint), axis=1)  # Under another seed, another rival may decide.
+            self._numbers[name][rows] = np.where(failed[deciding], math.nan, np.minimum(nearest, radius[:, 0]))
         self._target[rows], self._maxima[rows], self._fits[rows] = classes[deciding], data[deciding], table[deciding]
         self._by_class["class_scores"][rows[:, None], classes] = scores
         self._by_class["class_lipschitz"][rows[:, None], classes] = np.where(broken, math.nan, lipschitz)

@@ -150,7 +150,7 @@ def _assembled(
     columns: dict[str, Any] = {name: column(name) for name in ("target", "lipschitz", "radius", "maxima", "points")}
     ends: dict[str, Any] = {
         name: sample.score.new_tensor([np.max([part.value(name) for part in both]) for both in pairs])
-        for name in ("score", "low", "high")
+        for name in ("score", "low", "high", "seed_low", "seed_high")
     }
     statuses = (part.result.status[part.row] for part in rows)
     below = (ends["score"] < columns["radius"]).tolist()

@@ -51,6 +51,7 @@ class Task:
     # Their keyword-only arguments are the options. These include bounds, seed, precision, chunk, output, output_kind.
     FUNCTIONS: ClassVar[tuple[Callable[..., Any], ...]]
     COLUMNS: ClassVar[tuple[str, ...]]  # Of results.csv. One is "predicted", and one "status".
+    NEWER_COLUMNS: ClassVar[tuple[str, ...]] = ()  # They end the header, unless the run has older rows without them.
     PROOF_COLUMNS: ClassVar[tuple[str, ...]] = ()  # Further ones, with the option certify.
     NUMBERS: ClassVar[tuple[str, ...]] = ()  # The columns that may be NaN or infinite, and are NaN after an error.
     STATISTICS: ClassVar[tuple[str, ...]]  # The first is the headline.

@@ -43,12 +43,13 @@ class ScoreTask(Task):
         "fit_status",
     )
     STATISTICS: ClassVar[tuple[str, ...]] = (*_DISTANCES, "accuracy")
-    NUMBERS: ClassVar[tuple[str, ...]] = _NUMBERS
+    NEWER_COLUMNS: ClassVar[tuple[str, ...]] = ("seed_low", "seed_high")
+    NUMBERS: ClassVar[tuple[str, ...]] = (*_NUMBERS, *NEWER_COLUMNS)
     DISTANCES: ClassVar[tuple[str, ...]] = _DISTANCES
     SECTION: ClassVar[SectionName] = "score"
     SETTINGS_SHAPE: ClassVar = {**SETTINGS, "radius": (*FINITE, str), "batches": int, "samples": int}
     ROW_SHAPE: ClassVar = {
-        **dict.fromkeys(_NUMBERS, NUMBER),
+        **dict.fromkeys((*_NUMBERS, "seed_low?", "seed_high?"), NUMBER),
         **{"target": CLASS, "fit_status": TEXT, "maxima": [NUMBER], "fit": [NUMBER], "points?": int},
     }
     METHODS: ClassVar[tuple[Method, ...]] = (RADIUS_SEARCH, BFLOAT16)
