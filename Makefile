@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard csrc/*.?pp csrc/*/*.?pp pyclever/*/__init__.py pyclever/*/*/__init__.py)
+BUILD_SITE := $(BIN)/mkdocs build --strict
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test lint docs bench gpu-check
 
 demo: .venv/installed-demo
 	$(BIN)/pyclever demo
@@ -18,6 +19,9 @@ lint: .venv/installed-dev
 	rm -rf build/typed && mkdir -p build/typed
 	cp -R pyclever build/typed/ && cp -R kernels build/typed/pyclever/
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy pyclever
+
+docs: .venv/installed-docs
+	$(BUILD_SITE)
 
 bench: .venv/installed-dev
 	mkdir -p build
