@@ -1,5 +1,4 @@
 import csv
-import shlex
 import shutil
 import string
 from pathlib import Path
@@ -8,9 +7,8 @@ import pytest
 import torch
 
 import pyclever
-from manual import examples
+from manual import DOCS, follow
 from pyclever import CleverWarning, Run
-from pyclever.cli.main import main
 
 transformers = pytest.importorskip("transformers")
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ",", *string.ascii_lowercase]
@@ -96,12 +94,11 @@ def test_a_multi_label_text_classifier_is_not_read_as_one_of_classes(tiny, model
 
 
 def test_the_examples_in_the_docs(tiny, model):
-    (table,), (line,), (code,) = (examples("threat-models.md", "Text", kind) for kind in ("csv", "sh", "python"))
-    Path("reviews.csv").write_text(table)
-    assert main([*shlex.split(line.replace(SST2, str(tiny)))[1:], "--quiet"]) == 0
+    """On a tiny model, so that they are also checked where nothing may be downloaded."""
+    page = (DOCS / "how-to" / "text.md").read_text(encoding="utf-8")
+    assert "assert " in page
+    follow(page.replace(SST2, str(tiny)))
     run = Run.open("run")
     assert (run.failed, run.settings["bounds"]) == (0, None)
     assert "between the embeddings" in run.summary
     assert "between the embeddings" in pyclever.report("run").text
-    assert "assert " in code
-    exec(code.replace(SST2, str(tiny)), {})

@@ -11,7 +11,6 @@ from PIL import Image
 from torch import nn
 
 import pyclever
-from manual import examples
 from pyclever import CleverWarning, Run
 from pyclever.cli.main import main
 from toys import assert_close
@@ -300,9 +299,3 @@ def test_pictures_of_different_sizes_are_attacked_kept_and_shown():
     assert np.load("out/thumbnails.npz")["adversarial"].shape == (2, 8, 12, 3)
     pyclever.report("out", out="page.html")
     assert "various" in Path("page.html").read_text(encoding="utf-8")
-
-
-def test_the_example_in_the_docs():
-    (code,) = examples("threat-models.md", "In runs, commands and suites", "python")
-    assert "assert " in code
-    exec(code, {})

@@ -178,9 +178,8 @@ def test_bad_arguments_are_named(options, words):
         quick(nn.Sequential(nn.Flatten(), nn.Linear(12, 3)), torch.rand(2, 3, 4), **options)
 
 
-@pytest.mark.parametrize("heading", ["Tables: [^\n]*", "Further arguments of the model", "Other criteria"])
+@pytest.mark.parametrize("heading", ["Further arguments of the model", "Other criteria"])
 def test_the_examples_in_the_docs(heading):
-    pytest.importorskip("pandas")
     (code,) = examples("threat-models.md", heading, "python")
     assert "assert " in code  # Each checks its own result.
     exec(code, {})
