@@ -9,7 +9,7 @@ ROOT = Path(__file__).parent.parent / "pyclever"
 LAYERS = [
     {"errors", "compiled", "progress", "registry", "keys", "methods"},
     {"arguments", "extras"},
-    {"columns", "layouts"},
+    {"columns", "layouts", "notebook", "plotting"},
     {"threat", "adapter"},
     {"batch"},
     {"graph", "backends", "fit", "metrics", "clip"},

@@ -73,6 +73,10 @@ class Finding:
     message: str
     inputs: tuple[int, ...]
 
+    def __repr__(self) -> str:
+        inputs = self.inputs if len(self.inputs) <= 10 else f"({', '.join(map(str, self.inputs[:10]))}, ...)"
+        return f"Finding(code={self.code!r}, message={self.message!r}, inputs={inputs})"
+
 
 def findings(model: Model, scores: CleverResult, evidence: Mapping[str, Tensor]) -> tuple[Finding, ...]:
     status, distance = np.array(scores.status), evidence["distance"]

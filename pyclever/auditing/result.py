@@ -1,12 +1,20 @@
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from torch import Tensor
 
 from pyclever.auditing.findings import Finding
 from pyclever.certification.result import rounded_down
 from pyclever.columns import Columns, classes, data_frame, examples_by_feature, numbers
+from pyclever.notebook import MOST_ROWS, counted, html_table, lower_median
+from pyclever.plotting.accuracy import bracket_plot, share_title
+from pyclever.plotting.axes import norm_text
+from pyclever.plotting.distances import EXAMPLE, PROVED, SCORE, Distances
 from pyclever.scoring.result import CAVEAT, CleverResult
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +58,16 @@ class Audit:
         """A DataFrame with a row for each input."""
         return data_frame({**self._columns(), **examples_by_feature(self.adversarial, self.settings)})
 
+    def plot(self) -> "Figure":
+        """A matplotlib Figure of the CLEVER scores beside the attack's distances, and any certified radii.
+
+        The left panel shows single inputs, and the right one the share of inputs that keep their class at each eps.
+        """
+        tensors = {PROVED: self.certified_radius, SCORE: self.clever, EXAMPLE: self.attack_distance}
+        known = {kind: one.double().numpy() for kind, one in tensors.items() if one is not None}
+        title = share_title(labelled=False, targeted=self.settings["target"] is not None)
+        return bracket_plot(Distances(np.ones(len(self), dtype=bool), known), self.settings["norm"], title).figure()
+
     def _columns(self) -> Columns:
         concerned = [(finding.code, set(finding.inputs)) for finding in self.findings]
         return {
@@ -61,6 +79,24 @@ class Audit:
             "findings": [" ".join(code for code, inputs in concerned if i in inputs) for i in range(len(self))],
             **({} if self.certified_radius is None else {"certified_radius": numbers(self.certified_radius)}),
         }
+
+    def _repr_html_(self) -> str:
+        distances = {
+            "CLEVER score": self.clever,
+            "refined score": self.refined,
+            "attack distance": self.attack_distance,
+        }
+        columns: dict[str, Any] = {"input": range(len(self)), "predicted": classes(self.scores.predicted[:MOST_ROWS])}
+        medians = [f"{name} {lower_median(one):.4g}" for name, one in distances.items()]
+        if self.certified_radius is not None:
+            columns["certified radius"] = [rounded_down(one) for one in numbers(self.certified_radius[:MOST_ROWS])]
+            medians.insert(0, f"certified radius {rounded_down(lower_median(self.certified_radius))}")
+        columns |= {name: one[:MOST_ROWS].tolist() for name, one in distances.items()}
+        found = (f"{one.code} ({counted(len(one.inputs))}): {one.message}" for one in self.findings)
+        title = f"Audit of {counted(len(self))} in {norm_text(self.settings['norm'])}"
+        return html_table(
+            title, {**columns, "status": self.status}, [f"Medians: {', '.join(medians)}.", *found, CAVEAT]
+        )
 
     def __repr__(self) -> str:
         medians = (

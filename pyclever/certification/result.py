@@ -1,13 +1,22 @@
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from decimal import ROUND_DOWN, Context
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyclever.columns import Columns, classes, data_frame, numbers
+from pyclever.notebook import MOST_ROWS, counted, html_table, lower_median, status_note
+from pyclever.plotting.accuracy import distances_plot, share_title
+from pyclever.plotting.axes import eps_text, norm_text
+from pyclever.plotting.distances import PROVED, Distances
 from pyclever.threat.norms import norm_name
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 FAILURES = ("nonfinite_output", "target_is_prediction", "no_rival")  # These have a radius of NaN.
 
@@ -44,6 +53,15 @@ class Certificate:
         """A DataFrame with a row for each input."""
         return data_frame(self._columns())
 
+    def plot(self) -> "Figure":
+        """A matplotlib Figure of the share of inputs that are certified at each eps."""
+        radius, reach = self.radius.double().numpy(), math.inf
+        if self.certified is not None and self.method != "smoothing":  # Only eps was tried, and float32 rounds it.
+            radius, reach = np.where(self.certified.numpy(), self.settings["eps"], radius), self.settings["eps"]
+        title = share_title(labelled=False, targeted=self.settings["target"] is not None)
+        distances = Distances(np.ones(len(self), dtype=bool), {PROVED: radius}, reach)
+        return distances_plot(distances, self.settings["norm"], title).figure()
+
     def _columns(self) -> Columns:
         return {
             "predicted": classes(self.predicted),
@@ -52,6 +70,20 @@ class Certificate:
             "status": self.status,
             **({} if self.certified is None else {"certified": self.certified.tolist()}),
         }
+
+    def _repr_html_(self) -> str:
+        columns = {
+            "input": range(len(self)),
+            "predicted": classes(self.predicted[:MOST_ROWS]),
+            "certified radius": [rounded_down(one) for one in numbers(self.radius[:MOST_ROWS])],
+            "status": self.status,
+        }
+        if self.certified is None:
+            found = f"Median radius: {rounded_down(lower_median(self.radius))}."
+        else:
+            found = f"Certified at eps {eps_text(self.settings['eps'])}: {counted(int(self.certified.sum()))}."
+        title = f"Certificates of {counted(len(self))} in {norm_text(self.settings['norm'])}, by {self.method}"
+        return html_table(title, columns, [f"{found} {status_note(self.status)}", claim(self.settings)])
 
     def __repr__(self) -> str:
         shown = ", ".join(map(rounded_down, numbers(self.radius[:6]))) + (", ..." if len(self) > 6 else "")

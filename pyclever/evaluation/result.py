@@ -1,11 +1,17 @@
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from pyclever.columns import Columns, classes, data_frame, examples_by_feature, numbers
 from pyclever.evaluation.figures import SHARES, Figures, shown
+from pyclever.notebook import MOST_ROWS, counted, html_table, status_note
+from pyclever.plotting.accuracy import accuracy_plot, curves_of_figures
+from pyclever.plotting.axes import eps_text, norm_text
 from pyclever.threat.norms import norm_name
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CAVEAT = "Robust accuracy is an upper bound: a stronger attack may find more."
 
@@ -67,6 +73,15 @@ class Evaluation(Figures):
         columns = {"label": self.label.tolist(), **self._columns(), "adaptive": [self.adaptive] * len(self)}
         return data_frame({**columns, **examples_by_feature(self.adversarial, self.settings)})
 
+    def plot(self) -> "Figure":
+        """A matplotlib Figure of robust accuracy against eps, with 95% intervals.
+
+        It also shows certified accuracy if there are proofs, and for a shield the result of the non-adaptive attack.
+        """
+        drawn = [self, *([self.parts["non-adaptive"]] if "non-adaptive" in self.parts else [])]
+        curves = [curve for one in drawn for curve in curves_of_figures(one.curve)]
+        return accuracy_plot(curves, self.settings["norm"]).figure()
+
     def _columns(self) -> Columns:
         wrong = (self.attacked != self.label[:, None]) & (self.attacked >= 0)
         first = [self.curve[column].eps for column in wrong.long().argmax(1).tolist()]
@@ -90,6 +105,22 @@ class Evaluation(Figures):
             "queries": self.queries.tolist(),
             "iterations": self.iterations.tolist(),
         }
+
+    def _repr_html_(self) -> str:
+        names = [*SHARES, *([] if self.certified is None else ["certified_accuracy"])]
+        names += ["rejection_ratio"] if any(one.rejection_ratio > 0 for one in self.curve) else []
+        names += ["target_hit_rate"] if (self.target >= 0).any() else []
+        last = len(self.curve) - 1
+        curve = [self.curve[i] for i in sorted({round(last * row / (MOST_ROWS - 1)) for row in range(MOST_ROWS)})]
+        columns = {name.replace("_", " "): [shown(one, name) for one in curve] for name in names}
+        kind = "Attacks" if self.adaptive else "Non-adaptive attacks"
+        notes = [
+            f"The table shows {len(curve)} of the {last + 1} values of eps." if len(curve) <= last else "",
+            f"Brackets hold 95% intervals. {status_note(self.status)}",
+            CAVEAT,
+        ]
+        title = f"{kind} on {counted(len(self))} in {norm_text(self.settings['norm'])}"
+        return html_table(title, {"eps": [eps_text(one.eps) for one in curve], **columns}, notes)
 
     def __repr__(self) -> str:
         shares = ", ".join(

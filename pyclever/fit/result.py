@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,10 @@ class WeibullFit:
     low: np.ndarray
     high: np.ndarray
     status: np.ndarray
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{one:.4g}" for one in self.location.flat[:6]) + (", ..." if self.location.size > 6 else "")
+        return f"WeibullFit(location=[{shown}], status={dict(Counter(self.status.ravel().tolist()))})"
 
 
 def from_table(table: np.ndarray) -> WeibullFit:

@@ -1,11 +1,19 @@
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pyclever.columns import data_frame
+from pyclever.notebook import counted, html_table
+from pyclever.plotting.axes import eps_text, norm_text
 from pyclever.runs.files import number
 from pyclever.runs.folder import MANIFEST, REWRITTEN, SUMMARY, Folder
+from pyclever.runs.kinds.registry import KINDS
+from pyclever.runs.plots import run_plot
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +63,33 @@ class Run:
     def to_pandas(self) -> Any:
         """The rows as a DataFrame."""
         return data_frame(self.rows())
+
+    def plot(self) -> "Figure":
+        """The run's chart, as a matplotlib Figure. It is that of the result which its command's function returns.
+
+        Where the data have labels, a misclassified input counts as 0 in every curve, and stands apart in a histogram.
+
+        Raises:
+            ValueError: If no input has a result yet.
+        """
+        return run_plot(self.command, self.settings, self.rows(), complete=self.complete).figure()
+
+    def _repr_html_(self) -> str:
+        known = {name: value for name, value in self.statistics.items() if not math.isnan(value)}
+        wanted = KINDS[self.command].STATISTICS
+        names = [name for name in wanted if name in known or (name == wanted[0] and self.complete)]
+        ends = {name: [known[key] for key in (f"{name}_low", f"{name}_high") if key in known] for name in names}
+        columns: dict[str, Any] = {"statistic": names, "value": [known.get(name, "unknown") for name in names]}
+        if any(ends.values()):
+            columns["95% interval"] = [" to ".join(f"{end:.4g}" for end in pair) for pair in ends.values()]
+        threat = f" in {norm_text(self.settings['norm'])}" if "norm" in self.settings else ""
+        threat += f" at eps {eps_text(self.settings['eps'][-1])}" if self.settings.get("eps") else ""
+        notes = [
+            "" if self.complete else "The run is unfinished. The same call resumes it.",
+            f"No result for {counted(self.failed)}." if self.failed else "",
+            "print(run.summary) says more." if self.complete else "",
+        ]
+        return html_table(f"Run of {self.command}{threat}: {self.folder}", columns, notes)
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r}, command={self.command!r}, complete={self.complete})"

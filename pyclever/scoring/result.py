@@ -1,11 +1,17 @@
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from pyclever.columns import Columns, classes, data_frame, numbers
 from pyclever.fit.result import WeibullFit
+from pyclever.notebook import MOST_ROWS, counted, html_table, lower_median, status_note
+from pyclever.plotting.axes import norm_text
+from pyclever.plotting.scores import score_plot
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CAVEAT = "CLEVER scores are estimates, not certificates."
 
@@ -73,6 +79,10 @@ class CleverResult:
         """A DataFrame with a row for each input."""
         return data_frame(self._columns())
 
+    def plot(self) -> "Figure":
+        """A histogram of the scores, as a matplotlib Figure. It says how many inputs have no score."""
+        return score_plot(self.score.tolist(), self.status, [False] * len(self), self.settings["norm"]).figure()
+
     def _columns(self) -> Columns:
         return {
             "predicted": classes(self.predicted),
@@ -84,6 +94,18 @@ class CleverResult:
             **({"points": self.points.tolist()} if self.settings.get("tolerance") else {}),
             **{name: numbers(getattr(self, name)) for name in ("seed_low", "seed_high")},
         }
+
+    def _repr_html_(self) -> str:
+        title = f"CLEVER scores of {counted(len(self))} in {norm_text(self.settings['norm'])}"
+        columns = {
+            "input": range(len(self)),
+            "predicted": classes(self.predicted[:MOST_ROWS]),
+            "rival": classes(self.target[:MOST_ROWS]),
+            "score": self.score[:MOST_ROWS].tolist(),
+            "status": self.status,
+        }
+        notes = [f"Median score: {lower_median(self.score):.4g}. {status_note(self.status)}", CAVEAT]
+        return html_table(title, columns, notes)
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{score:.4g}" for score in self.score[:6].tolist()) + (", ..." if len(self) > 6 else "")

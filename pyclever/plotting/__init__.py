@@ -1,0 +1,1 @@
+"""Charts, each described once and drawn by either matplotlib or Plotly."""

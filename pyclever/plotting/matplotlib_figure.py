@@ -1,0 +1,171 @@
+"""A Plot as a matplotlib figure, one column of a paper wide. It needs no pyplot and no display."""
+
+import io
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.text import Text
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.transforms import Bbox
+
+from pyclever.errors import printable
+from pyclever.plotting.colours import GREY, INK, tint
+from pyclever.plotting.description import Area, Axis, Bars, Panel, Plot, Series
+
+_COLUMN, _PAGE, _HEIGHT, _ROW = 3.4, 7.0, 2.3, 0.15  # Inches.
+_FONT, _SMALL = 8, 7
+_LETTERS = 16  # In an inch of small text.
+_STROKES = {"solid": "-", "dashed": (0, (4, 1.6)), "dotted": (0, (1, 1.2)), None: "none"}
+_MARKERS = {"circle": "o", "diamond": "D", "cross": "x", "up": "^", "down": "v", "tick": "|", "ring": "o", "box": "s"}
+_SIDES = ((1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1))
+_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+class NotebookFigure(Figure):
+    """Jupyter shows a plain Figure only once pyplot has been used."""
+
+    def _repr_png_(self) -> bytes:
+        file = io.BytesIO()
+        self.savefig(file, format="png", dpi="figure")
+        return file.getvalue()
+
+
+def drawn(plot: Plot) -> Figure:
+    marks = [mark for panel in plot.panels for mark in panel.marks]
+    crowded = sum(bool(mark.labels) for mark in marks if isinstance(mark, Series)) > 8
+    names = max((len(text) for panel in plot.panels for text in (panel.y.ticks or {}).values()), default=0)
+    width = _PAGE if len(plot.panels) > 1 or crowded or names > 24 else _COLUMN
+    figure = NotebookFigure((width, max(_HEIGHT, 0.6 + _ROW * plot.rows)), dpi=150, layout="constrained")
+    FigureCanvasAgg(figure)
+    every = figure.subplots(1, len(plot.panels), squeeze=False)[0]
+    for axes, panel in zip(every, plot.panels, strict=True):
+        _draw_panel(axes, panel)
+    if plot.note:
+        note = textwrap.fill(printable(plot.note), int(_LETTERS * width))
+        figure.supxlabel(note, fontsize=_SMALL, color=INK, style="italic")
+        figure.set_figheight(figure.get_figheight() + 0.12 * (note.count("\n") + 1))
+    for text in figure.findobj(Text):
+        text.set(**_AS_TEXT)
+    _add_legend(figure, [mark for mark in marks if not isinstance(mark, Area) and mark.name])
+    for axes, panel in zip(every, plot.panels, strict=True):
+        _add_labels(figure, axes, [mark for mark in panel.marks if isinstance(mark, Series) and mark.labels])
+    return figure
+
+
+def _draw_panel(axes: Axes, panel: Panel) -> None:
+    base: Any = 0.0
+    for mark in panel.marks:
+        if isinstance(mark, Area):
+            axes.fill_between(mark.x, mark.low, mark.high, color=mark.colour, linewidth=0, zorder=0.4)
+        elif isinstance(mark, Bars):
+            heights = np.nan_to_num(mark.y)
+            axes.bar(mark.x, heights, mark.width, base, color=mark.colour, edgecolor="white", linewidth=0.3)
+            base = base + heights
+        elif len(mark.x):
+            for limits, draw, at in ((mark.y_limits, axes.vlines, mark.x), (mark.x_limits, axes.hlines, mark.y)):
+                if limits is not None:
+                    draw(at, *np.transpose(limits), color=mark.colour, linewidth=0.6)
+            axes.plot(mark.x, mark.y, label=mark.hover if isinstance(mark.hover, str) else mark.name, **_style(mark))
+    for side, axis in (("x", panel.x), ("y", panel.y)):
+        _set_axis(axes, side, axis)
+    axes.set_title(printable(panel.title), fontsize=_FONT, color=INK)
+    axes.tick_params(labelsize=_SMALL, length=2.5, width=0.6, color=GREY, labelcolor=INK)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set(linewidth=0.6, color=GREY)
+    axes.set_axisbelow(True)
+
+
+def _set_axis(axes: Axes, side: str, axis: Axis) -> None:
+    own = axes.xaxis if side == "x" else axes.yaxis
+    own.set_label_text(printable(axis.title), fontsize=_FONT, color=INK)
+    own.get_offset_text().set_fontsize(_SMALL)
+    if axis.ticks is not None:
+        own.set_ticks(list(axis.ticks), [printable(text) for text in axis.ticks.values()])
+        if side == "x" and sum(len(text) + 2 for text in axis.ticks.values()) > 48:
+            for label in own.get_ticklabels():
+                label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
+    else:
+        own.set_major_locator(MaxNLocator(6 if side == "y" else 5, steps=[1, 2, 5, 10], integer=axis.whole))
+        if axis.percent:
+            own.set_major_formatter(PercentFormatter(1, is_latex=True))  # So that it never escapes the sign.
+    if axis.grid:
+        own.grid(color=tint(GREY, 0.2), linewidth=0.5)
+    (axes.set_xlim if side == "x" else axes.set_ylim)(*axis.limits)
+
+
+def _style(series: Series) -> dict[str, Any]:
+    hollow = series.marker in ("ring", "box")
+    return {
+        "color": series.colour,
+        "linestyle": _STROKES[series.stroke],
+        "linewidth": 1.3 * series.weight,
+        "solid_capstyle": "butt",
+        "marker": _MARKERS[series.marker] if series.marker else "none",
+        "markersize": series.weight
+        * (8 if hollow or series.marker == "tick" else 3.2 if series.marker == "diamond" else 4),
+        "markeredgewidth": 0.8,
+        "markerfacecolor": "none" if hollow else series.colour,
+    }
+
+
+def _add_legend(figure: Figure, marks: Sequence[Series | Bars]) -> None:
+    """Above the panels, in as many columns as fit. The figure grows by its height."""
+    named: dict[str, Series | Bars] = {}
+    for mark in marks:
+        first = named.setdefault(mark.name, mark)
+        if isinstance(first, Series) and isinstance(mark, Series):  # Points in one panel may be a line in the next.
+            named[mark.name] = replace(mark, marker=first.marker or mark.marker, stroke=first.stroke or mark.stroke)
+    if not named:
+        return
+    handles: list[Artist] = [
+        Patch(color=one.colour) if isinstance(one, Bars) else Line2D([], [], **_style(one)) for one in named.values()
+    ]
+    options: dict[str, Any] = {"frameon": False, "fontsize": _SMALL, "columnspacing": 1.2, "labelspacing": 0.3}
+    for columns in range(min(len(named), 4), 0, -1):
+        # The names come afterwards, since matplotlib drops one that begins with an underscore.
+        legend = figure.legend(handles, ["name"] * len(named), loc="outside upper center", ncols=columns, **options)
+        for text, name in zip(legend.get_texts(), named, strict=True):
+            text.set(text=textwrap.fill(printable(name), 40), color=INK, **_AS_TEXT)
+        size = legend.get_window_extent()
+        if columns == 1 or size.width < 0.97 * figure.bbox.width:
+            figure.set_figheight(figure.get_figheight() + size.height / figure.dpi)
+            return
+        legend.remove()
+
+
+def _add_labels(figure: Figure, axes: Axes, marks: Sequence[Series]) -> None:
+    """Each on the side where it covers the fewest points and earlier labels, and stays within the axes."""
+    points = [(x, y, text) for one in marks for x, y, text in zip(one.x, one.y, one.labels, strict=True) if text]
+    if not points:
+        return
+    figure.draw_without_rendering()
+    reach = 4 * figure.dpi / 72
+    centres = [axes.transData.transform((x, y)) for x, y, _ in points]
+    taken = [Bbox([centre - 0.7 * reach, centre + 0.7 * reach]) for centre in centres]
+    for (x, y, text), centre in zip(points, centres, strict=True):
+        label = axes.annotate(printable(text), (x, y), (0, 0), textcoords="offset points", fontsize=_SMALL, **_AS_TEXT)
+        half = np.array(label.get_window_extent().size) / 2
+        middles = {side: centre + np.array(side) * (half + 1.4 * reach / math.hypot(*side)) for side in _SIDES}
+        boxes = {side: Bbox([middle - half, middle + half]) for side, middle in middles.items()}
+        costs = {
+            side: round(9 * (box.width * box.height - _overlap(box, axes.bbox)) + sum(_overlap(box, b) for b in taken))
+            for side, box in boxes.items()
+        }
+        side = min(costs, key=costs.__getitem__)
+        taken.append(boxes[side])
+        label.xyann = tuple((middles[side] - centre) * 72 / figure.dpi)
+        label.set(horizontalalignment="center", verticalalignment="center", color=INK, in_layout=False)
+
+
+def _overlap(a: Bbox, b: Bbox) -> float:
+    return max(0.0, min(a.x1, b.x1) - max(a.x0, b.x0)) * max(0.0, min(a.y1, b.y1) - max(a.y0, b.y0))

@@ -1,0 +1,83 @@
+"""A Plot as Plotly's data and layout. Each panel is a figure of its own, so that a narrow page can stack them."""
+
+import html
+from typing import Any
+
+import numpy as np
+
+from pyclever.plotting.description import Area, Axis, Bars, Mark, Panel, Plot, Series
+
+Spec = dict[str, Any]
+_DASHES = {"solid": "solid", "dashed": "8px,4px", "dotted": "2px,3px"}
+_SYMBOLS = {
+    **{"circle": "circle", "diamond": "diamond", "cross": "x-thin-open", "tick": "line-ns-open"},
+    **{"up": "triangle-up", "down": "triangle-down", "ring": "circle-open", "box": "square-open"},
+}
+
+
+def plotly_figures(plot: Plot) -> list[Spec]:
+    return [_figure(panel, plot.rows) for panel in plot.panels]
+
+
+def _figure(panel: Panel, rows: int) -> Spec:
+    traces = [trace for mark in panel.marks for trace in _traces(mark)]
+    named = sum(trace["showlegend"] for trace in traces)
+    x = _axis(panel.x)
+    x["title"]["text"] += f"<br>{_literal(panel.title)}" if panel.title else ""
+    height = max(320, 90 + 19 * rows) + 12 * max(0, named - 2)
+    layout = {"xaxis": x, "yaxis": _axis(panel.y), "barmode": "stack", "showlegend": named > 0, "height": height}
+    return {"data": traces, "layout": layout}
+
+
+def _axis(axis: Axis) -> Spec:
+    found: Spec = {"title": {"text": _literal(axis.title), "standoff": 8}, "automargin": True, "type": "linear"}
+    found |= {"showgrid": axis.grid, "zeroline": False, "exponentformat": "e"}
+    found |= {"rangemode": "tozero"} if axis.limits == (0, None) else {}
+    found |= {} if None in axis.limits else {"range": list(axis.limits)}
+    found |= {"tickformat": ".3~%"} if axis.percent else {}
+    if axis.ticks is not None:
+        found |= {"tickvals": list(axis.ticks), "ticktext": [_literal(text) for text in axis.ticks.values()]}
+    return found
+
+
+def _traces(mark: Mark) -> list[Spec]:
+    if isinstance(mark, Area):
+        edge = {"x": list(mark.x), "mode": "lines", "line": {"width": 0}, "showlegend": False, "hoverinfo": "skip"}
+        return [
+            {**edge, "y": list(mark.low)},
+            {**edge, "y": list(mark.high), "fill": "tonexty", "fillcolor": mark.colour},
+        ]
+    # Plotly leaves a trace without points out of the legend.
+    trace = {"x": list(mark.x) or [np.nan], "y": list(mark.y) or [np.nan], "name": _literal(mark.name)}
+    shared = {**trace, "showlegend": bool(mark.name)}
+    if isinstance(mark, Bars):
+        marker = {"color": mark.colour, "line": {"color": "white", "width": 0.5}}
+        return [{**shared, "type": "bar", "width": mark.width, "marker": marker}]
+    return [{**shared, **_series(mark)}]
+
+
+def _series(series: Series) -> Spec:
+    parts = {"lines": series.stroke, "markers": series.marker, "text": series.labels}
+    found: Spec = {"mode": "+".join(part for part, wanted in parts.items() if wanted), "hoverinfo": "x+y+name"}
+    if series.stroke:
+        found["line"] = {"color": series.colour, "dash": _DASHES[series.stroke], "width": 2 * series.weight}
+    if series.marker:
+        size = series.weight * (16 if series.marker in ("ring", "box") else 12 if series.marker == "tick" else 8)
+        found["marker"] = {"color": series.colour, "symbol": _SYMBOLS[series.marker], "size": size}
+    if series.labels:  # The page's script chooses their sides, since it knows the width.
+        found |= {"text": [_literal(text) for text in series.labels], "textfont": {"size": 11}, "cliponaxis": False}
+    if series.hover:
+        hover = _literal(series.hover) if isinstance(series.hover, str) else [_literal(one) for one in series.hover]
+        found |= {"hovertext": hover, "hoverinfo": "x+y+text"}
+    elif not series.name:
+        found["hoverinfo"] = "skip"
+    for key, values, limits in (("error_x", series.x, series.x_limits), ("error_y", series.y, series.y_limits)):
+        if limits is not None:
+            low, high = np.abs(np.array(limits) - np.array(values)[:, None]).T.tolist()
+            found[key] = {"array": high, "arrayminus": low, "color": series.colour, "thickness": 1, "width": 0}
+    return found
+
+
+def _literal(text: str) -> str:
+    """Plotly reads tags and entities in any text."""
+    return html.escape(text, quote=False)
