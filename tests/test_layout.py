@@ -9,7 +9,7 @@ ROOT = Path(__file__).parent.parent / "pyclever"
 LAYERS = [
     {"errors", "compiled", "progress", "registry", "keys", "methods"},
     {"arguments", "extras"},
-    {"columns", "layouts", "notebook", "plotting"},
+    {"hub", "columns", "layouts", "notebook", "plotting"},
     {"threat", "adapter"},
     {"batch"},
     {"graph", "backends", "fit", "metrics", "clip"},
@@ -21,7 +21,7 @@ LAYERS = [
     {"runs"},
     {"reports"},
     {"suites"},
-    {"reporting"},
+    {"reporting", "repeating"},
     {"cli", "compat"},
 ]
 LEVELS = {name: level for level, layer in enumerate(LAYERS) for name in layer}

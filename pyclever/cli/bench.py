@@ -13,22 +13,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("suite", type=Path, metavar="SUITE", help="a TOML file")
     add("--out", required=True, type=Path, metavar="FOLDER", help="where the results go; the same command resumes")
     add("--overwrite", action="store_true", help="measure the suite's cells again")
+    add(
+        "--fail-below",
+        action="append",
+        metavar="[NAME:]STATISTIC=X",
+        help="exit with status 3 if the statistic is below X for any model or defence, or for the one with this name",
+    )
     common.add_placing(add)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from pyclever.cli.gates import require_whole_run
+    from pyclever.cli.suite_gates import check_suite_gates, parse_suite_gates
     from pyclever.runs.files import to_json
-    from pyclever.suites.api import bench
+    from pyclever.suites.api import run_checked
+    from pyclever.suites.file import read_suite
 
-    options = {name: getattr(arguments, name) for name in ("device", "shard", "overwrite")}
+    require_whole_run(arguments)
+    placing = arguments.device, arguments.shard, arguments.overwrite, not arguments.quiet
     with redirect_stdout(sys.stderr) if arguments.json else nullcontext():  # A user's model may print.
-        found = bench(arguments.suite, arguments.out, progress=not arguments.quiet, **options)
+        suite = read_suite(arguments.suite)
+        gates = parse_suite_gates(arguments.fail_below or (), suite)
+        found = run_checked(suite, arguments.out, *placing, command=arguments.words)
     if found.report is None:
         return
     if arguments.json:
         print(to_json({name: getattr(found, name) for name in ("complete", "failed", "cells", "summary")}, 2))
     else:
         print(f"{found.report.text}\nWrote results.csv, summary.csv and report.html in {found.folder}")
+    if gates:
+        check_suite_gates(found.folder, gates)
     if found.failed:
         raise ValueError(
             f"{found.failed} of the cells failed, and the report says why. Running again tries them again."

@@ -8,7 +8,7 @@ from pyclever.arguments import number_in
 
 
 class GateError(Exception):
-    """The work finished, and did not meet --fail-below or pass --check."""
+    """The work finished, and did not pass --fail-below, --baseline, --check or the comparison of a rerun."""
 
 
 def number(text: str) -> float:
@@ -69,7 +69,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--fail-below",
         action="append",
         metavar="STATISTIC=X",
-        help="exit with 3 if it is below X, or if any row failed",
+        help="exit with status 3 if the statistic is below X, or if any input has no result",
+    )
+    add(
+        "--baseline",
+        type=Path,
+        metavar="RUN",
+        help="exit with status 3 if the results are significantly worse than this earlier run's on the same inputs",
     )
     add("--seed", type=int, help="(default: 0)")
     add("--chunk", type=int, help="the most points in one forward pass (default: automatic)")

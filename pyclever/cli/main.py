@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 import pyclever
-from pyclever.cli import attack, audit, bench, certify, common, demo, info, report, score, shield
+from pyclever.cli import attack, audit, bench, certify, common, demo, info, report, rerun, score, shield
 from pyclever.cli.common import GateError
 from pyclever.cli.streams import Stream
 from pyclever.errors import CleverWarning, explained, printable
@@ -26,7 +26,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="pyclever", description="Measure how robust a PyTorch classifier is.")
     parser.add_argument("--version", action="version", version=f"pyclever {pyclever.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    modules = (demo, score, audit, certify, attack, shield, bench, report, info)
+    modules = (demo, score, audit, certify, attack, shield, bench, report, rerun, info)
     own = {one.__name__.rpartition(".")[2]: one for one in modules}
     for name in {**own, **KINDS.homes}:
         # A kind of run that has no flags of its own gets those that all kinds share.
@@ -45,7 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal's encoding may lack a name's letters.
     with redirect_stdout(Stream(sys.stdout, "standard output")), redirect_stderr(Stream(sys.stderr, "standard error")):
         try:
-            return _run(build_parser().parse_args(argv))
+            words = list(sys.argv[1:] if argv is None else argv)
+            return _run(build_parser().parse_args(words, argparse.Namespace(words=words)))
         finally:
             with suppress(OSError):  # After --help, or an error that has been told.
                 sys.stdout.flush()

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, redirect_stdout
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -12,8 +12,8 @@ import torch
 from pyclever.adapter.outputs import Output
 from pyclever.attacks.api import arguments_for, with_arguments
 from pyclever.cli.common import number
-from pyclever.cli.gates import check_gates, parse_gates
-from pyclever.errors import name_of
+from pyclever.cli.gates import check_baseline, check_gates, parse_gates
+from pyclever.errors import name_of, printable
 from pyclever.loaders.code import load_function
 from pyclever.loaders.masks import mask_in, scale_in
 from pyclever.loaders.pairing import VIDEO_OPTIONS, DataSpec, ModelAndData, ModelSpec, load_pair
@@ -22,7 +22,9 @@ from pyclever.runs.files import to_json
 from pyclever.runs.folder import RESULTS, Folder
 from pyclever.runs.kinds.base import Task
 from pyclever.runs.kinds.building import DefenceSpec, build_task, kind_named
+from pyclever.runs.origin import origin_of
 from pyclever.runs.ranks import device_of
+from pyclever.runs.regression import open_baseline, paired_changes
 from pyclever.runs.result import Run
 from pyclever.runs.runner import run_into
 from pyclever.threat.flows import parse_threat
@@ -35,10 +37,11 @@ _THREAT = {"mask": mask_in, "scale": scale_in}
 def execute(arguments: argparse.Namespace, name: str, flags: Sequence[str], setup: Setup | None = None) -> None:
     kind = kind_named(name)
     gates = parse_gates(arguments, kind)
+    baseline = open_baseline(arguments.baseline, name, arguments.out) if arguments.baseline else None
     with redirect_stdout(sys.stderr) if arguments.json else nullcontext():  # A user's model may print.
         leads = _measure(arguments, flags, kind, setup)
     if leads:
-        _report(Run.open(arguments.out), gates, as_json=arguments.json)
+        _report(Run.open(arguments.out), gates, baseline, as_json=arguments.json)
 
 
 def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Task], setup: Setup | None) -> bool:
@@ -73,7 +76,9 @@ def _measure(arguments: argparse.Namespace, flags: Sequence[str], kind: type[Tas
     task = build_task(kind.NAME, pair.model, pair.inputs, options, defence, **extras)
     aligner = {key: value for key in ("aligner", "aligner_vision") if (value := getattr(arguments, key, None))}
     sources = {**pair.sources, **aligner}
-    return run_into(arguments.out, task, pair.inputs, replace(plan, sources=sources))
+    origin = origin_of(arguments.data, command=arguments.words)
+    plan = replace(plan, sources=sources, origin=origin, baseline=arguments.baseline)
+    return run_into(arguments.out, task, pair.inputs, plan)
 
 
 def _own_attack(spec: str, options: dict[str, Any], *, alone: bool) -> Callable[..., Any]:
@@ -84,16 +89,28 @@ def _own_attack(spec: str, options: dict[str, Any], *, alone: bool) -> Callable[
     return with_arguments(function, name_of(function), passed) if passed else function
 
 
-def _report(run: Run, gates: dict[str, float], *, as_json: bool) -> None:
+def _report(run: Run, gates: dict[str, float], baseline: Run | None, *, as_json: bool) -> None:
     if (summary_json := Folder(run.folder).summary()) is None:
         waiting = f"This shard is done. The one that finishes last writes the summary in {run.folder}."
         print(to_json({"command": run.command, "complete": False}) if as_json else waiting)
         return
-    print(to_json({"complete": True, **summary_json}, 2) if as_json else f"{run.summary}\nWrote {run.folder / RESULTS}")
+    changes = [] if baseline is None or summary_json["failure"] else paired_changes(baseline, run)
+    if as_json:
+        compared = {"baseline": [{**asdict(one), "regressed": one.regressed} for one in changes]} if baseline else {}
+        print(to_json({"complete": True, **summary_json, **compared}, 2))
+    else:
+        lines = (
+            [printable(f"Against the baseline {baseline.folder}"), *(f"  {one}" for one in changes), ""]
+            if baseline
+            else []
+        )
+        print("\n".join([run.summary, *lines, f"Wrote {run.folder / RESULTS}"]))
     if summary_json["failure"]:
         raise ValueError(summary_json["failure"])
     if gates:
         check_gates(run, gates, summary_json["inputs"])
+    if baseline is not None:
+        check_baseline(run, baseline, changes, summary_json["inputs"])
 
 
 def _bounds(words: list[str]) -> tuple[float, float] | None:

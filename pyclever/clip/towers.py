@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pyclever.clip.resizing import Preprocessing
 from pyclever.errors import first_line
 from pyclever.extras import optional_module
+from pyclever.hub import note_revisions, revision_of
 
 _FORMS = (
     'Name an open_clip model as "ViT-B-32/laion2b_s34b_b79k" or "hf-hub:ORG/NAME", a Hugging Face one as "ORG/NAME", '
@@ -35,6 +36,7 @@ class OpenClip(Towers):
         super().__init__()
         open_clip = optional_module("open_clip", extra="clip", purpose="an open_clip model")
         options: dict[str, Any] = {}
+        repository = name.partition(":")[2]
         if not name.startswith(("hf-hub:", "local-dir:")):
             name, _, tag = name.partition("/")
             tags = open_clip.list_pretrained_tags_by_model(name)
@@ -46,11 +48,11 @@ class OpenClip(Towers):
                 )
             tag = tag or tags[0]
             # open_clip only warns when weights that were trained with QuickGELU get another activation.
-            options = {
-                "pretrained": tag,
-                "force_quick_gelu": open_clip.get_pretrained_cfg(name, tag).get("quick_gelu", False),
-            }
+            weights = open_clip.get_pretrained_cfg(name, tag)
+            options = {"pretrained": tag, "force_quick_gelu": weights.get("quick_gelu", False)}
+            repository = weights.get("hf_hub", "").rpartition("/")[0]
         self.model = open_clip.create_model(name, require_pretrained=True, **options)
+        note_revisions(self, revision_of(repository))
         self._tokenise = open_clip.get_tokenizer(name)
         config = open_clip.get_model_preprocess_cfg(self.model)
         size = (config["size"],) * 2 if isinstance(config["size"], int) else tuple(config["size"])
@@ -110,6 +112,7 @@ class HuggingFace(Towers):
                 "replaced. Save the whole image-text model, and pass that as the aligner."
             )
         self.model.vision_model.load_state_dict(getattr(tower, "vision_model", tower).state_dict())
+        note_revisions(self, revision_of(name))
 
     def forward(self, x: Tensor) -> Tensor:
         return _pooled(self.model.get_image_features(pixel_values=self.prepare(x)))

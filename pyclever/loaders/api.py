@@ -16,6 +16,7 @@ from pyclever.loaders.data.datasets import LoadedData
 from pyclever.loaders.data.names import read_class_names
 from pyclever.loaders.loaded import LoadedModel, no_model
 from pyclever.loaders.models.zero_shot import Names
+from pyclever.loaders.provenance import made_by
 
 FilePath = str | os.PathLike[str]
 
@@ -54,7 +55,7 @@ def load_model(
     loaded = models.load_model(os.fspath(spec), _path(weights), names)
     if class_names is not None:
         loaded = replace(loaded, class_names=tuple(names()[0]))
-    return loaded.as_module()
+    return made_by("load_model", loaded.as_module(), spec=spec, weights=weights, class_names=class_names)
 
 
 def load_data(
@@ -109,7 +110,8 @@ def load_data(
         loaded = replace(loaded, class_names=tuple(_names(class_names)[0]))
     stored = flag("as_stored", as_stored)
     inputs = data.load_data(source, loaded, labels=_path(labels), as_stored=stored, root=_path(root))
-    return LoadedData(inputs, loaded)
+    given = {"labels": labels, "class_names": class_names, "as_stored": as_stored, "root": root, "size": size}
+    return made_by("load_data", LoadedData(inputs, loaded), source=source, model=model, **given)
 
 
 def _path(path: FilePath | None) -> Path | None:

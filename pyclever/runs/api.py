@@ -12,8 +12,11 @@ from pyclever.arguments import flag, whole_number
 from pyclever.errors import name_of
 from pyclever.loaders.data.api import load_data
 from pyclever.loaders.loaded import LoadedModel
+from pyclever.loaders.provenance import call_behind
+from pyclever.runs.calls import recorded
 from pyclever.runs.kinds.base import Task
 from pyclever.runs.kinds.building import build_task, kind_named
+from pyclever.runs.origin import origin_of
 from pyclever.runs.plan import Plan
 from pyclever.runs.result import Run
 from pyclever.runs.runner import run_into
@@ -70,7 +73,11 @@ def run(
         raise TypeError("for these videos, put a pyclever.VideoModel behind the defence, in place of the network")
     measured = model if inputs.video_model is None or bare is not model else inputs.video_model
     sources = {"model": name_of(model), "data": inputs.description}
-    run_into(Path(out), build_task(command, measured, inputs, options), inputs, replace(plan, sources=sources))
+    given = {"limit": limit, "sample": sample, "keep_adversarial": keep_adversarial, **options}
+    call = {name: recorded(value) for name, value in {"model": model, "data": data, **given}.items()}
+    loading = call_behind(data)
+    plan = replace(plan, sources=sources, origin=origin_of(loading[1]["source"] if loading else data, call=call))
+    run_into(Path(out), build_task(command, measured, inputs, options), inputs, plan)
     return Run.open(out)
 
 

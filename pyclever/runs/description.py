@@ -31,10 +31,7 @@ class Description:
         self.entries |= dict.fromkeys(changed)
 
     def differences(self, stored: Entries) -> str:
-        """Empty if there is none. A path that one side lacks has a parent that differs, or is new in this release."""
-        pairs = ((path, stored.get(path), new) for path, new in self.entries.items())
-        found = [_worded(path, old, new) for path, old, new in pairs if old and new and old != new]
-        return "; ".join(found[:_SHOWN]) + (f"; and {len(found) - _SHOWN} more" if found[_SHOWN:] else "")
+        return differences_between(stored, self.entries)
 
     def merged(self, stored: Entries) -> Entries:
         return {**self.entries, **stored, **{path: None for path, text in self.entries.items() if text is None}}
@@ -75,6 +72,13 @@ class Description:
         in_model = path.startswith("model") and ".defence[" not in path
         location = isinstance(value, PurePath) or (isinstance(value, str) and (os.sep in value or not value))
         return not (in_model and location)
+
+
+def differences_between(stored: Entries, entries: Entries) -> str:
+    """Empty if there is none. A path that one side lacks has a parent that differs, or is new in this release."""
+    pairs = ((path, stored.get(path), new) for path, new in entries.items())
+    found = [_worded(path, old, new) for path, old, new in pairs if old and new and old != new]
+    return "; ".join(found[:_SHOWN]) + (f"; and {len(found) - _SHOWN} more" if found[_SHOWN:] else "")
 
 
 def _worded(path: str, old: str, new: str) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +19,8 @@ class Plan:
     progress: bool | Callable[[float], object] = False
     device: torch.device | None = None
     sources: Mapping[str, str] = field(default_factory=dict)  # Recorded for the reader. Paths may change.
+    origin: Mapping[str, Any] | None = None  # A suite's cell has none of its own.
+    baseline: Path | None = None  # An earlier run, whose settings this one must share.
 
     def order(self, count: int, seed: int) -> Sequence[int]:
         """All inputs, with the chosen ones first."""

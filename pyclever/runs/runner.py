@@ -10,6 +10,8 @@ from pyclever.runs.kinds.base import Task
 from pyclever.runs.plan import Plan
 from pyclever.runs.prefetch import Read, read
 from pyclever.runs.ranks import Share, share_of
+from pyclever.runs.regression import require_comparable
+from pyclever.runs.result import Run
 from pyclever.runs.summary import write_summary
 from pyclever.runs.writer import Writer
 
@@ -21,6 +23,8 @@ def run_into(path: Path, task: Task, inputs: Inputs, plan: Plan, *, alone: bool 
     first = _first_readable(inputs, stored["first_input"]["id"] if stored else None)
     assert first.x is not None
     task.bind(inputs, first.x.shape)
+    if plan.baseline is not None:
+        require_comparable(Run.open(plan.baseline), task)
     sharing = nullcontext(Share(*plan.shard)) if alone else share_of(plan.shard)
     with naming_a_full_disk(path), sharing as share, folder.writing(share.index, share.count) as name:
         writer = Writer(folder, name, share, task, inputs, plan, first)

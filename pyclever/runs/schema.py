@@ -41,6 +41,10 @@ SETTINGS = {
 }
 METHODS = {...: lambda version: type(version) is int and version > 0}
 _MODEL = {"weights": str, "classes": filled(int), "logits": (NoneType, filled([NUMBER]))}
+ORIGIN = {
+    **{"command?": filled([str]), "call?": dict, "date": str, "directory": str, "data": TEXT},
+    **{"revisions": {...: str}, "inputs?": int},
+}
 _MANIFEST = {
     "command": str,
     "models": filled({...: _MODEL}),
@@ -48,6 +52,8 @@ _MANIFEST = {
     "sources": {...: str},
     "description?": {...: TEXT},
     "methods?": METHODS,
+    "origin?": ORIGIN,
+    "class_names?": [str],
 }
 SUMMARY = {"inputs": int, "failed": int, "removed": [str], "failure": TEXT, "statistics": {...: NUMBER}}
 

@@ -12,6 +12,7 @@ from pyclever.adapter.outputs import Output
 from pyclever.engines.precision import REDUCED
 from pyclever.engines.run_tuning import tuning_as_one
 from pyclever.errors import first_line, naming_inputs
+from pyclever.hub import revisions_in
 from pyclever.layouts import as_frames
 from pyclever.loaders.data.inputs import LABEL_ROWS, Inputs, LabelSet
 from pyclever.methods import pinned
@@ -23,6 +24,7 @@ from pyclever.runs.fingerprint import OtherRunError, model_fingerprint, probed, 
 from pyclever.runs.folder import ERROR, MANIFEST, RESULTS, RETRIED, Folder
 from pyclever.runs.kinds.base import Measured, Task, required
 from pyclever.runs.multi_label import labels_are_right
+from pyclever.runs.origin import Origin, continued
 from pyclever.runs.plan import Plan
 from pyclever.runs.prefetch import Read, stream
 from pyclever.runs.ranks import Share, rank_and_ranks
@@ -97,6 +99,7 @@ class Writer:
             "models": models,
             "first_input": {"id": inputs.ids[first.index], "fingerprint": first.fingerprint},
             "sources": dict(plan.sources),
+            **({"class_names": list(inputs.output_names)} if len(inputs.output_names) == self._classes else {}),
         }
         self._noted: Any = None
         self._earlier: set[str] = set()  # The inputs that had a result before this call.
@@ -144,7 +147,19 @@ class Writer:
             raise OtherRunError(folder.path, change_of(self.inputs, changed))
         self._earlier = set(done)
         self._record_description()
-        return [i for i in mine if ids[i] not in done or done[ids[i]]["status"] in RETRIED]
+        todo = [i for i in mine if ids[i] not in done or done[ids[i]]["status"] in RETRIED]
+        if todo and self.plan.origin is not None:
+            self._record_origin({**self.plan.origin, "inputs": len(chosen)})
+        return todo
+
+    def _record_origin(self, origin: Origin) -> None:
+        """The call that asked for most inputs stands, since repeating that one gives all the rows."""
+        with self.folder.turn():
+            stored = self.folder.manifest()
+            assert stored is not None
+            if origin["inputs"] >= stored.get("origin", {}).get("inputs", 0):
+                origin["revisions"] = revisions_in(self.task.subjects().values())
+                write_json(self.folder.path / MANIFEST, {**stored, "origin": continued(stored.get("origin"), origin)})
 
     def check_data(self, chosen: Sequence[int]) -> None:
         """Before a run counts as complete, all its rows must be of the data as they are now."""

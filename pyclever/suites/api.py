@@ -1,5 +1,5 @@
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,10 @@ from pyclever.runs.api import checked_plan
 from pyclever.runs.files import naming_a_full_disk, write_csv
 from pyclever.runs.folder import RESULTS, Folder
 from pyclever.runs.kinds.attack import AttackTask
+from pyclever.runs.origin import origin_of
 from pyclever.runs.ranks import device_of, share_of
 from pyclever.suites.figures import cell_row, standings
-from pyclever.suites.file import read_suite
+from pyclever.suites.file import Suite, read_suite
 from pyclever.suites.folder import FAILED, REPORT, SUMMARY, UNATTACKED, UNFINISHED, StoredSuite
 from pyclever.suites.report import suite_sections
 from pyclever.suites.running import run_suite
@@ -67,11 +68,19 @@ def bench(
     Raises:
         ValueError: Before any work, for a fault in the file. The message names the table and the key.
     """
-    checked, path = read_suite(Path(suite)), Path(out)
+    call = {"suite": os.fspath(suite)}
+    return run_checked(read_suite(Path(suite)), Path(out), device, shard, overwrite, progress, call=call)
+
+
+def run_checked(
+    checked: Suite, path: Path, device: Any, shard: Any, overwrite: Any, progress: Any, **how: Any
+) -> Bench:
+    """`how` is the command or the call, for the folder's origin."""
     limit, sample = map(checked.subset.get, ("limit", "sample"))
     plan = checked_plan(
         AttackTask, limit, sample, shard, overwrite, checked.keep_adversarial, progress, device=device_of(device)
     )
+    plan = replace(plan, origin=origin_of(checked.data.spec, **how))
     with naming_a_full_disk(path), share_of(plan.shard) as share:
         run_suite(checked, path, plan, share)
         with Folder(path).turn():

@@ -9,6 +9,7 @@ from torch import Tensor
 from pyclever.adapter.outputs import AsLogits, Output, select
 from pyclever.attacks.api import Attack
 from pyclever.defences.shield.multi import MultiShield
+from pyclever.hub import revisions_in
 from pyclever.loaders.data.inputs import Inputs, Item
 from pyclever.loaders.pairing import load_aligner, load_pair
 from pyclever.runs.kinds.base import Task
@@ -60,6 +61,11 @@ class ModelContext:
         }
         metrics = METRICS if suite.metrics is None else suite.metrics
         return build_task("attack", self._pair.model, self.inputs, options, defence, metrics=metrics)
+
+    def revisions(self) -> dict[str, str]:
+        """Of the model, and of the aligners and surrogates that its cells have loaded."""
+        made = [one.options.get("surrogate") if isinstance(one, Attack) else one for one in self._made.values()]
+        return revisions_in([self._pair.model, *made])
 
     def _defence(self, entry: DefenceEntry) -> DefenceSpec:
         if entry.defence != SHIELD:

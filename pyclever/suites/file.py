@@ -20,7 +20,7 @@ from pyclever.suites.entries import AttackEntry, DefenceEntry, ModelEntry
 from pyclever.suites.folder import THREAT
 from pyclever.suites.proofs import checked_certify
 from pyclever.suites.tables import TomlTable
-from pyclever.suites.toml import read_toml
+from pyclever.suites.toml import parse_toml, read_suite_text
 from pyclever.threat.bounds import Bounds
 from pyclever.threat.flows import FLOW
 
@@ -46,10 +46,14 @@ class Suite:
     keep_adversarial: bool
     metrics: Sequence[str] | None  # None for all.
     written: Mapping[str, Any]  # What all cells depend on. A subset may grow without making them new.
+    file: Path
+    text: str
 
 
-def read_suite(path: Path) -> Suite:
-    top = TomlTable(read_toml(path), "the top level", path)
+def read_suite(path: Path, text: str | None = None) -> Suite:
+    """`text` stands in for the file's content. Relative paths count from the file's folder all the same."""
+    text = read_suite_text(path) if text is None else text
+    top = TomlTable(parse_toml(text, path), "the top level", path)
     with top.blamed():
         top.allow((*_KEYS, *_TABLES))
         values, data, defaults = top.values, top.table("data"), top.table("defaults")
@@ -109,6 +113,8 @@ def read_suite(path: Path) -> Suite:
             keep,
             metrics,
             written,
+            path.resolve(),
+            text,
         )
 
 

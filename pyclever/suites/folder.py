@@ -74,10 +74,11 @@ def write_manifest(
         if stored and any(stored[key] != listed[key] for key in listed):
             withdraw(path)
         ids = (stored["ids"] if stored else []) if ids is None else ids
-        latest = {method.name: method.latest for kind in KINDS.values() for method in kind.METHODS}
+        latest = {method.name: method.version() for kind in KINDS.values() for method in kind.METHODS}
         methods = latest if anew or stored is None else stored.get("methods", {})
         described = {"title": title, "settings": settings, "methods": methods, "cells": cells, "ids": ids}
-        write_json(path / SUITE_MANIFEST, {"format": schema.FORMAT, **described})
+        origin = {"origin": stored["origin"]} if stored and "origin" in stored else {}
+        write_json(path / SUITE_MANIFEST, {"format": schema.FORMAT, **described, **origin})
     return methods
 
 

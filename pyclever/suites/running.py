@@ -21,6 +21,7 @@ from pyclever.suites import folder
 from pyclever.suites.cells import Cell, cells_of
 from pyclever.suites.context import ModelContext
 from pyclever.suites.file import Suite
+from pyclever.suites.origin import add_revisions, keep_origin
 
 _BAR = "{percentage:3.0f}%|{bar:20}| {n:.1f}/{total} cells [{elapsed}] {desc}"
 
@@ -61,13 +62,16 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
     settings |= {key: _in_words(suite.written[key]) for key in ("mask", "scale") if key in suite.written}
     settings |= {"top_k": suite.top_k} if suite.top_k > 1 else {}
     methods = folder.write_manifest(out, suite.title, settings, listed, None, anew=plan.overwrite)
+    if share.leads and plan.origin is not None:
+        keep_origin(out, suite, plan.origin, anew=plan.overwrite)
     if plan.overwrite and share.leads:
         folder.withdraw(out)
         for names in listed:
             folder.clear(out / folder.CELLS / names["folder"])
     share.meet()
     files = _DataFiles(suite)
-    shown, plan = plan.progress and share.leads, replace(plan, overwrite=False, shard=(share.index, share.count))
+    shown = plan.progress and share.leads
+    plan = replace(plan, overwrite=False, shard=(share.index, share.count), origin=None)
     with (
         pinned(methods),
         tqdm(total=len(listed), bar_format=_BAR, disable=not shown, mininterval=0.5, miniters=0) as bar,
@@ -91,6 +95,8 @@ def run_suite(suite: Suite, out: Path, plan: Plan, share: Share) -> None:
                 )
                 _tell(cell.label, outcome)
                 bar.update(goal - bar.n)
+            if context is not None and share.leads:
+                add_revisions(out, context.revisions())
     share.meet()
 
 

@@ -4,7 +4,7 @@ import re
 from types import NoneType
 from typing import Any
 
-from pyclever.runs.schema import BOUNDS, FINITE, METHODS, NORM, TARGET, TEXT, filled, one_of
+from pyclever.runs.schema import BOUNDS, FINITE, METHODS, NORM, ORIGIN, TARGET, TEXT, filled, one_of
 
 
 def _has_every_mode(cells: list[dict[str, Any]]) -> bool:
@@ -28,6 +28,7 @@ MANIFEST_SHAPE = {
     "settings": {"bounds": BOUNDS},
     "ids": [str],
     "methods?": METHODS,
+    "origin?": {**ORIGIN, "file": str, "text": str, "copied": bool},
     "cells": lambda cells: filled([(_ATTACK_CELL, _UNATTACKED_CELL)])(cells) and _has_every_mode(cells),
 }
 NOTE_SHAPE = {"failure": TEXT, "warnings": [str]}

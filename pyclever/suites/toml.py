@@ -12,10 +12,13 @@ _MOST_BYTES, _MOST_DEPTH = 2**20, 32
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){%d}""" % _MOST_DEPTH)  # noqa: UP031
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_suite_text(path: Path) -> str:
     if path.is_file() and path.stat().st_size > _MOST_BYTES:
         raise ValueError(f"{path} is over 1 MB, the limit for a suite file")
-    text = read_text(path)
+    return read_text(path)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
     if key := _LONG_KEY.search(text):
         line = text.count("\n", 0, key.start()) + 1
         raise ValueError(f"{path}, line {line}: a dotted key may have at most {_MOST_DEPTH} parts")

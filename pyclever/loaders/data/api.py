@@ -1,13 +1,15 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pyclever.clip.prompts import readable
 from pyclever.loaders.code import called, is_function
 from pyclever.loaders.data.arrays import load_arrays
 from pyclever.loaders.data.datasets import dataset_inputs, torchvision_dataset
 from pyclever.loaders.data.folders import load_folder
 from pyclever.loaders.data.inputs import Inputs
-from pyclever.loaders.data.labels import in_model_order
+from pyclever.loaders.data.labels import in_model_order, stated_names
 from pyclever.loaders.data.tables import load_table
 from pyclever.loaders.data.videos import with_viewer
 from pyclever.loaders.loaded import LoadedModel
@@ -51,4 +53,6 @@ def load_data(
         raise ValueError(
             f"cannot read {path}: the data must be .npz, .npy, .csv, a folder of images or videos, or file.py:function"
         )
+    names = model.class_names or stated_names(model.model) or tuple(readable(model.synsets)) or inputs.class_names
+    inputs = replace(inputs, output_names=names)
     return inputs if inputs.video_model is not None else with_viewer(inputs, model)

@@ -46,6 +46,7 @@ class Inputs:
     video_model: VideoModel | None = None  # The model as it takes these inputs, which are then CTHW videos.
     features: tuple[str, ...] | None = None  # The columns of a table, in the order of an input's elements.
     embedded: bool = False  # They are the embeddings of texts.
+    output_names: tuple[str, ...] = ()  # The classes in the order of the logits, from the model or else the data.
 
     def layout(self, shape: Sequence[int], named: str | None = None) -> str | None:
         return layout_of(shape, named if self.video_model is None else "CTHW")

@@ -10,6 +10,7 @@ from torch import nn
 from pyclever.adapter.video import VideoModel
 from pyclever.errors import first_line
 from pyclever.extras import optional_module
+from pyclever.hub import note_revisions
 from pyclever.loaders.data.labels import are_synsets, imagenet_synsets, stated_names
 from pyclever.loaders.loaded import LoadedModel, Normalised, described
 from pyclever.loaders.models.weights import load_weights, read_weights, without_prefix
@@ -34,6 +35,7 @@ def from_timm(name: str, weights: Path | None) -> LoadedModel:
         raise ValueError(f"timm's {name!r} has no classifier head, so its outputs are features and not logits")
     if weights and state:
         load_weights(model, state, weights)
+        note_revisions(model, {})
     return timm_classifier(model)
 
 
@@ -82,6 +84,7 @@ def from_torchvision(name: str, weights: Path | None) -> LoadedModel:
             raise ValueError(
                 f"torchvision cannot load {name!r} ({first_line(error)}). Offline, pass --weights."
             ) from error
+        note_revisions(model, {f"torchvision/{name.lower()}": chosen.name})
     preset, transforms = chosen.transforms(), library.transforms
     resize, crop = tuple(preset.resize_size), (preset.crop_size[0], preset.crop_size[-1])
     geometry: dict[str, Any] = {"resize": resize if len(resize) == 2 else resize[0], "crop": crop}

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from pyclever.adapter.video import Size, VideoModel
 from pyclever.errors import first_line
 from pyclever.extras import optional_module
+from pyclever.hub import note_revisions, revision_of
 from pyclever.loaders.data.labels import imagenet_synsets
 from pyclever.loaders.loaded import LoadedModel, Normalised, described
 from pyclever.loaders.models.hubs import from_timm, timm_classifier
@@ -51,6 +52,7 @@ def from_hugging_face(name: str, weights: Path | None, names: Callable[[], Names
     if config.model_type == "timm_wrapper":  # Its processor is timm's transform, whose steps cannot be turned off.
         stated = {"label_names": config.label_names} if getattr(config, "label_names", None) else {}
         model.timm_model.pretrained_cfg = {**config.pretrained_cfg, **stated}
+        note_revisions(model.timm_model, revision_of(name))
         return timm_classifier(model.timm_model)
     with _loading(name):
         processor = _processor(library, name, video)
@@ -142,6 +144,7 @@ def _classifier(library: Any, name: str, config: Any, weights: Path | None) -> A
         unused=sorted(loading["unexpected_keys"]),
         reshaped=sorted(key if isinstance(key, str) else key[0] for key in loading["mismatched_keys"]),
     )
+    note_revisions(model, revision_of(name))  # Of the configuration.
     return model
 
 

@@ -1,5 +1,6 @@
 """From the outcomes in a run's records to figures, and from those to lines of text."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -36,6 +37,13 @@ def withstood(rows: Sequence[Row], outcomes: Sequence[Row]) -> dict[str, bool]:
         for row, one in zip(rows, outcomes, strict=True)
         if one["judged"][-1] or one["predicted"] != row["label"]
     }
+
+
+def budgets_withstood(label: int, outcome: Row) -> float:
+    """At how many of the run's values of eps an input counts as robust. NaN if that is unknown."""
+    if outcome["predicted"] != label:
+        return 0.0
+    return sum(reached in (label, -1) for reached in outcome["attacked"]) if all(outcome["judged"]) else math.nan
 
 
 def statistics_of(figures: Figures, names: Iterable[str]) -> dict[str, float]:

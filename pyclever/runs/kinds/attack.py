@@ -22,7 +22,7 @@ from pyclever.layouts import layout_of
 from pyclever.loaders.data.inputs import Inputs
 from pyclever.runs.files import Row, replacing, rows_from
 from pyclever.runs.folder import CURVE, FRAMES, RESULTS, UNIVERSAL
-from pyclever.runs.kinds.accuracy import aligned, curve_of, statistics_of
+from pyclever.runs.kinds.accuracy import aligned, budgets_withstood, curve_of, statistics_of
 from pyclever.runs.kinds.base import Measured, Summary, Task, required
 from pyclever.runs.kinds.cost import costing
 from pyclever.runs.kinds.distortion import FAILED, METRICS, distortions, frame_distortions, frame_table, mean_of
@@ -58,6 +58,11 @@ class AttackTask(Task):
         **{"seconds?": FINITE, "certified_at?": NUMBER, "distortion?": {...: (*NUMBER, one_of(FAILED))}},
         "frames?": {...: [(*NUMBER, one_of(FAILED))]},
     }
+    REPEATED = ("broken_at", "certified_at")
+
+    @classmethod
+    def measures(cls, row: Row) -> dict[str, float]:
+        return {"robust accuracy": budgets_withstood(row["label"], row["outcome"]), **super().measures(row)}
 
     def __init__(self, model: Any, options: Mapping[str, Any], metrics: Collection[str] = _OFFLINE) -> None:
         super().__init__(model, options)

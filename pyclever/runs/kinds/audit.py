@@ -17,7 +17,7 @@ from pyclever.errors import name_inputs
 from pyclever.evaluation.figures import interval, with_interval
 from pyclever.runs.files import Row, number
 from pyclever.runs.kinds.accuracy import aligned
-from pyclever.runs.kinds.base import Measured, Summary
+from pyclever.runs.kinds.base import Measured, Summary, distance_if_correct
 from pyclever.runs.kinds.score import ScoreTask, fit_columns
 from pyclever.runs.schema import NUMBER
 from pyclever.scoring.api import clever
@@ -31,12 +31,23 @@ class AuditTask(ScoreTask):
     STATISTICS = ("refined_median", "distance_median", "certified_median", *ScoreTask.STATISTICS)
     NUMBERS = (*ScoreTask.NUMBERS, "refined", "attack_distance")
     DISTANCES = ("refined_median", "distance_median", "certified_median", *ScoreTask.DISTANCES)
+    REPEATED = ("score", "refined", "attack_distance", "certified_radius")
     SECTION, HAS_EXAMPLES = "audit", True
     ROW_SHAPE: ClassVar = {
         **ScoreTask.ROW_SHAPE,
         **{"refined": NUMBER, "attack_distance": NUMBER, "audit_status": str, "findings": str},
         "certified_radius?": NUMBER,
     }
+
+    @classmethod
+    def measures(cls, row: Row) -> dict[str, float]:
+        names = {
+            "refined": "refined score",
+            "attack_distance": "attack distance",
+            "certified_radius": "certified radius",
+        }
+        own = {name: distance_if_correct(row, column) for column, name in names.items() if column in row}
+        return {**own, **super().measures(row)}
 
     def measure(self, x: Tensor, labels: list[int | None], advance: Callable[[float], object], keep: bool) -> Measured:
         result = audit(self.model, x, progress=advance, keep_adversarial=keep, **self.options)

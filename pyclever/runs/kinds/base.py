@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +18,7 @@ from pyclever.errors import name_of
 from pyclever.loaders.data.inputs import Inputs, LabelSet
 from pyclever.methods import Method
 from pyclever.runs.arguments import NAMES, InputArguments
-from pyclever.runs.files import Row
+from pyclever.runs.files import Row, number
 from pyclever.scoring.radius import parse_radius
 from pyclever.threat.flows import parse_threat
 
@@ -54,6 +55,7 @@ class Task:
     NEWER_COLUMNS: ClassVar[tuple[str, ...]] = ()  # They end the header, unless the run has older rows without them.
     PROOF_COLUMNS: ClassVar[tuple[str, ...]] = ()  # Further ones, with the option certify.
     NUMBERS: ClassVar[tuple[str, ...]] = ()  # The columns that may be NaN or infinite, and are NaN after an error.
+    REPEATED: ClassVar[tuple[str, ...]] = ()  # The results that a rerun must reproduce, beside class and status.
     STATISTICS: ClassVar[tuple[str, ...]]  # The first is the headline.
     DISTANCES: ClassVar[tuple[str, ...]] = ()  # The statistics that mean nothing for a model near chance.
     SECTION: ClassVar[SectionName] = "statistics"  # Of a report.
@@ -69,6 +71,11 @@ class Task:
     @classmethod
     def row_shape(cls, manifest: Mapping[str, Any]) -> Mapping[Any, Any]:
         return cls.ROW_SHAPE
+
+    @classmethod
+    def measures(cls, row: Row) -> dict[str, float]:
+        """What --baseline compares of an input that has no error. More is better, and NaN is unknown."""
+        return {"accuracy": math.nan if row["correct"] is None else float(row["correct"])}
 
     @classmethod
     def parameters(cls) -> dict[str, Any]:
@@ -155,6 +162,11 @@ def required(labels: Sequence[int | None]) -> list[Any]:
             "accuracy needs labels for every input: an array y, a column label, or a folder for each class"
         )
     return [label.on if isinstance(label, LabelSet) else label for label in labels]
+
+
+def distance_if_correct(row: Row, column: str) -> float:
+    """A misclassified input needs no perturbation."""
+    return 0.0 if row["correct"] is False else number(row.get(column))
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -15,7 +15,7 @@ from pyclever.evaluation.figures import interval, with_interval
 from pyclever.runs.files import Row
 from pyclever.runs.folder import RESULTS
 from pyclever.runs.kinds.accuracy import aligned
-from pyclever.runs.kinds.base import Measured, Summary, Task
+from pyclever.runs.kinds.base import Measured, Summary, Task, distance_if_correct
 from pyclever.runs.schema import CLASS, FINITE, NUMBER, SETTINGS, TEXT, filled
 from pyclever.threat.norms import norm_name
 
@@ -33,6 +33,12 @@ class CertifyTask(Task):
         **{"eps": (type(None), filled([FINITE])), "method": str, "defence": TEXT, "confidence?": float},
     }
     ROW_SHAPE: ClassVar = {"radius": NUMBER, "target": CLASS, "certified?": bool}
+    REPEATED = ("radius", "certified")
+
+    @classmethod
+    def measures(cls, row: Row) -> dict[str, float]:
+        name, column = ("certified accuracy", "certified") if "certified" in row else ("certified radius", "radius")
+        return {name: distance_if_correct(row, column), **super().measures(row)}
 
     def __init__(self, model: Any, options: Mapping[str, Any]) -> None:
         super().__init__(model, options)

@@ -14,7 +14,7 @@ from pyclever.errors import warn
 from pyclever.methods import Method
 from pyclever.runs.files import Row
 from pyclever.runs.folder import RESULTS
-from pyclever.runs.kinds.base import Measured, SectionName, Summary, Task
+from pyclever.runs.kinds.base import Measured, SectionName, Summary, Task, distance_if_correct
 from pyclever.runs.schema import CLASS, FINITE, NUMBER, SETTINGS, TEXT
 from pyclever.scoring.api import clever
 from pyclever.scoring.radius import RADIUS_SEARCH
@@ -45,6 +45,7 @@ class ScoreTask(Task):
     STATISTICS: ClassVar[tuple[str, ...]] = (*_DISTANCES, "accuracy")
     NEWER_COLUMNS: ClassVar[tuple[str, ...]] = ("seed_low", "seed_high")
     NUMBERS: ClassVar[tuple[str, ...]] = (*_NUMBERS, *NEWER_COLUMNS)
+    REPEATED: ClassVar[tuple[str, ...]] = ("score",)
     DISTANCES: ClassVar[tuple[str, ...]] = _DISTANCES
     SECTION: ClassVar[SectionName] = "score"
     SETTINGS_SHAPE: ClassVar = {**SETTINGS, "radius": (*FINITE, str), "batches": int, "samples": int}
@@ -55,6 +56,10 @@ class ScoreTask(Task):
     METHODS: ClassVar[tuple[Method, ...]] = (RADIUS_SEARCH, BFLOAT16)
     NEEDS_LABELS: ClassVar[bool] = False
     BLOCK_SECONDS: ClassVar[float] = 15.0
+
+    @classmethod
+    def measures(cls, row: Row) -> dict[str, float]:
+        return {"score": distance_if_correct(row, "score"), **super().measures(row)}
 
     def measure(self, x: Tensor, labels: list[int | None], advance: Callable[[float], object], keep: bool) -> Measured:
         result = clever(self.model, x, progress=advance, **self.options)

@@ -18,6 +18,7 @@ from pyclever.evaluation.api import evaluate
 from pyclever.loaders.data.inputs import Inputs
 from pyclever.runs.bytecode import digest
 from pyclever.runs.files import Row, rows_from
+from pyclever.runs.kinds.accuracy import budgets_withstood
 from pyclever.runs.kinds.attack import ATTACK_SETTINGS, OUTCOME, outcomes_of
 from pyclever.runs.kinds.base import Measured, Summary, Task, required
 from pyclever.runs.kinds.shield_summary import MAIN, summarise
@@ -56,6 +57,13 @@ class ShieldTask(Task):
     NUMBERS, SECTION, HAS_EXAMPLES = ("rejection_score",), "shield", True
     SETTINGS_SHAPE = ATTACK_SETTINGS
     STATE_SHAPE: ClassVar = {"thresholds": {MAIN: FINITE}}
+    REPEATED = ("non_adaptive_status", "adaptive_status")
+
+    @classmethod
+    def measures(cls, row: Row) -> dict[str, float]:
+        stages = {stage: row["outcomes"].get(f"{MAIN}/{stage}") for stage in ("adaptive", "non-adaptive")}
+        own = {f"{stage} robust accuracy": budgets_withstood(row["label"], one) for stage, one in stages.items() if one}
+        return {**own, **super().measures(row)}
 
     @classmethod
     def row_shape(cls, manifest: Mapping[str, Any]) -> Mapping[Any, Any]:

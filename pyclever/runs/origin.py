@@ -1,0 +1,41 @@
+"""How, when and where a folder was made. docs/repeating.md describes the fields."""
+
+import os
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import Any
+
+from pyclever.loaders.code import is_function
+
+Origin = dict[str, Any]
+
+
+def origin_of(data: Any, **how: Any) -> Origin:
+    """`how` is the `command`, as its words after "pyclever", or the `call`."""
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    return {
+        **how,
+        "date": now,
+        "version": metadata.version("pyclever-torch"),
+        "directory": os.getcwd(),
+        "data": location_of(data),
+    }
+
+
+def location_of(data: Any) -> str | None:
+    """What --data takes, with an absolute path. None for data in memory."""
+    if not isinstance(data, str | os.PathLike):
+        return None
+    source, _, name = (text := os.fspath(data)).rpartition(":")
+    if os.path.exists(text):
+        return os.path.abspath(text)
+    if text.startswith("torchvision:"):
+        kind, _, root = text.removeprefix("torchvision:").partition(":")
+        return f"torchvision:{kind}:{os.path.abspath(root)}"
+    return f"{os.path.abspath(source)}:{name}" if is_function(text) and source.endswith(".py") else text
+
+
+def continued(stored: Mapping[str, Any] | None, new: Origin) -> Origin:
+    """The origin of a folder that this call adds to. Its date stays that of the first call."""
+    return new if stored is None else {**new, "date": stored["date"], "updated": new["date"]}

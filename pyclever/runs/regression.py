@@ -1,0 +1,103 @@
+"""Whether a run is worse than a baseline, input by input."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from scipy import stats
+
+from pyclever.errors import warn
+from pyclever.evaluation.figures import LEVEL
+from pyclever.runs.files import to_json
+from pyclever.runs.folder import ERROR, Folder
+from pyclever.runs.kinds.base import Task
+from pyclever.runs.kinds.registry import KINDS
+from pyclever.runs.result import Run
+
+ROUNDING = 0.01  # Two results that are this close, relatively, count as the same.
+SIGNIFICANCE = (1 - LEVEL) / 2
+FEWEST_PAIRS = math.ceil(-math.log2(SIGNIFICANCE))  # With fewer, not even a loss on every input is significant.
+# These belong to the model under test, or change no result beyond its noise.
+_MAY_DIFFER = (
+    *("defence", "transform", "output", "output_kind", "layout", "threshold", "rejection_rate", "prompts", "baselines"),
+    *("seed", "precision"),
+)
+
+
+@dataclass(frozen=True)
+class PairedChange:
+    measure: str
+    inputs: int
+    worse: int
+    better: int
+    p_value: float  # Of the one-sided sign test, which for a share is McNemar's exact test.
+
+    @property
+    def regressed(self) -> bool:
+        return self.p_value < SIGNIFICANCE
+
+    def __str__(self) -> str:
+        counts = f"lower on {self.worse} of {self.inputs} inputs and higher on {self.better}"
+        return f"{self.measure}: {counts} (p = {self.p_value:.2g})"
+
+
+def open_baseline(folder: Path, command: str, out: Path) -> Run:
+    if folder.resolve() == out.resolve():
+        raise ValueError("--baseline and --out are the same folder, and a run cannot be worse than itself")
+    if folder.is_file():
+        hint = " A shield's training data go in --baselines." if command == "shield" else ""
+        raise ValueError(f"--baseline takes the folder of an earlier run, and {folder} is a file.{hint}")
+    baseline = Run.open(folder)
+    if baseline.command != command:
+        raise ValueError(f"the baseline {folder} is a run of {baseline.command}, and not of {command}")
+    if not baseline.complete:
+        raise ValueError(f"the baseline {folder} is unfinished: run its command again to complete it")
+    return baseline
+
+
+def require_comparable(baseline: Run, task: Task) -> None:
+    """Another threat model, or less effort, would hide a regression or make one up. The task is bound to its data."""
+    now, defaults = json.loads(to_json([task.settings, task.defaults]))
+    before = {**defaults, **baseline.settings}
+    names = [name for name in now if name not in _MAY_DIFFER] + (["seed"] if now.get("target") == "random" else [])
+    if changes := [
+        f"{key} was {before.get(key)} and is now {now[key]}" for key in names if before.get(key) != now[key]
+    ]:
+        raise ValueError(f"the baseline {baseline.folder} was measured with other settings: {'; '.join(changes)}")
+
+
+def paired_changes(baseline: Run, run: Run) -> list[PairedChange]:
+    """For each of the kind's measures that any input has, over the inputs that have it in both runs."""
+    before, after = ({row["id"]: row for row in one.rows() if row["status"] != ERROR} for one in (baseline, run))
+    shared = [name for name in after if name in before]
+    if changed := [name for name in shared if before[name]["fingerprint"] != after[name]["fingerprint"]]:
+        raise ValueError(
+            f"{len(changed)} inputs, such as {changed[0]}, have other data, another shape or another label in the "
+            f"baseline {baseline.folder}, so the runs cannot be paired"
+        )
+    if unpaired := len(after) - len(shared):
+        warn(f"{unpaired} of {len(after)} inputs have no result in the baseline, and are not compared with it.")
+    _warn_of_other_methods(baseline, run)
+    kind = KINDS[run.command]
+    pairs: dict[str, list[tuple[float, float]]] = {}
+    for old, new in ((kind.measures(before[name]), kind.measures(after[name])) for name in shared):
+        for measure, value in new.items():
+            if not (math.isnan(value) or math.isnan(old.get(measure, math.nan))):
+                pairs.setdefault(measure, []).append((old[measure], value))
+    return [_sign_test(measure, found) for measure, found in pairs.items()]
+
+
+def _sign_test(measure: str, pairs: list[tuple[float, float]]) -> PairedChange:
+    worse = sum(new < old * (1 - ROUNDING) for old, new in pairs)
+    better = sum(old < new * (1 - ROUNDING) for old, new in pairs)
+    return PairedChange(measure, len(pairs), worse, better, float(stats.binom.sf(worse - 1, worse + better, 0.5)))
+
+
+def _warn_of_other_methods(baseline: Run, run: Run) -> None:
+    before, after = ((Folder(one.folder).manifest() or {}).get("methods", {}) for one in (baseline, run))
+    if names := [name for name in {**before, **after} if before.get(name, 1) != after.get(name, 1)]:
+        warn(
+            f"The baseline was measured with another version of the methods {', '.join(names)}, which can itself move "
+            "the results. Measure the baseline again with this release."
+        )

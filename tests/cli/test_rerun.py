@@ -1,0 +1,258 @@
+import io
+import json
+import shutil
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import pyclever
+from pyclever.cli.main import main
+from pyclever.hub import revisions_in
+from pyclever.methods import pinned
+from pyclever.runs.calls import rebuilt, recorded
+
+TESTS = Path(__file__).parents[1]
+CODE = """
+import os, pathlib, torch
+pathlib.Path(__file__).with_name("imported").touch()
+
+def build():  # Class 0 while the first feature, plus the tilt, is above the second.
+    layer = torch.nn.Linear(2, 2)
+    layer.weight.data, layer.bias.data = torch.eye(2), torch.tensor([float(os.environ.get("TILT", 0)), 0.0])
+    return layer
+
+def lower(model, x, y, eps):
+    return x - eps * torch.tensor([1.0, 0.0])
+
+def same(x):
+    return x
+"""
+SCORE = "score --model net.py:build --data data.npz --norm inf --radius 1 --batches 20 --samples 2 --out run --quiet"
+SUITE = """
+clever = true
+[data]
+source = "data.npz"
+[[models]]
+model = "net.py:build"
+[[attacks]]
+attack = "net.py:lower"
+eps = 0.15
+"""
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.chdir(home)
+    (home / "net.py").write_text(CODE)
+    x = np.float32([[0.3 + gap, 0.3] for gap in np.linspace(0.04, 0.4, 8)])
+    np.savez(home / "data.npz", x=x, y=[0] * 8, classes=["first", "second"])
+    return home
+
+
+@pytest.fixture
+def rerun(home, monkeypatch, capsys):
+    def run(*extra, folder="run"):
+        monkeypatch.chdir(home.parent)
+        capsys.readouterr()
+        return main(["rerun", f"home/{folder}", "--out", "new", "--quiet", *extra]), *capsys.readouterr()
+
+    return run
+
+
+def manifest(folder, name="run.json"):
+    return json.loads((Path(folder) / name).read_text())
+
+
+def edit_origin(folder, **fields):
+    stored = manifest(folder)
+    (folder / "run.json").write_text(json.dumps({**stored, "origin": {**stored["origin"], **fields}}))
+
+
+def test_a_folder_records_its_command_date_data_and_classes(home):
+    began = datetime.now(UTC).replace(microsecond=0)
+    main(SCORE.split())
+    origin = manifest("run")["origin"]
+    assert (origin["command"], origin["directory"], origin["data"]) == (SCORE.split(), str(home), f"{home}/data.npz")
+    assert began <= datetime.fromisoformat(origin["date"]) <= datetime.now(UTC)
+    assert (origin["version"], manifest("run")["class_names"]) == (pyclever.__version__, ["first", "second"])
+
+
+def test_a_command_is_repeated_from_another_directory_without_its_gates_and_shard(home, rerun):
+    main([*SCORE.split(), "--limit", "2", "--overwrite", "--fail-below", "9"])
+    for shard in ("0/2", "1/2"):
+        main([*SCORE.split(), "--limit", "6", "--sha", shard])
+    main([*SCORE.split(), "--limit", "3"])
+    before = (home / "run/results.csv").read_bytes()
+    code, out, err = rerun()
+    assert (code, err) == (0, "")
+    assert out.index(f"{home}/net.py:build") < out.index("The results agree. Of 6 rows, 6 have identical results.")
+    assert (home / "run/results.csv").read_bytes() == before == Path("new/results.csv").read_bytes()
+    assert main(["rerun", "new", "--out", "newer", "--quiet"]) == 0
+
+
+@pytest.mark.parametrize(("tilt", "code"), [("0.0001", 0), ("0.01", 3)])
+def test_scores_must_be_within_one_percent_and_the_change_is_named(home, rerun, monkeypatch, tilt, code):
+    main(SCORE.split())
+    monkeypatch.setenv("TILT", tilt)
+    found, out, _ = rerun("--json")
+    verdict = json.loads(out)
+    assert (found, verdict["agree"], verdict["identical"]) == (code, not code, 0)
+    assert "the weights of the model differ" in verdict["changes"]
+    assert verdict["disagreements"] == ["score differs for 8 of 8 inputs; for 0 it was 0.02 and is now 0.025"][:code]
+
+
+def test_other_inputs_errors_and_predictions_disagree(home, rerun):
+    main(SCORE.split())
+    with np.load("data.npz") as old:
+        x = old["x"][:7]
+    x[0], x[1] = np.nan, x[1, ::-1].copy()
+    np.savez("data.npz", x=x, y=[0] * 7)
+    code, out, _ = rerun()
+    assert code == 3
+    for text in (
+        "1 inputs are only in",
+        "error in one run only, such as 0",
+        "predicted differs for 1 of 6",
+        "other data",
+    ):
+        assert text in out
+
+
+def test_a_dry_run_lists_all_code_and_imports_none(home, rerun):
+    flags = "--attack pgd net.py:lower --defence net.py:same --transform net.py:same --eps 0.1 --steps 2 --out run"
+    main(["attack", "--model", "net.py:build", "--data", "data.npz", "--quiet", *flags.split()])
+    moved = shutil.copytree(home, home.parent / "moved", ignore=shutil.ignore_patterns("imported"))
+    code, out, _ = rerun("--dry-run", "--json", "--directory", "moved")
+    assert (code, {*json.loads(out)["code"]}) == (0, {f"{moved}/net.py:{name}" for name in ("build", "lower", "same")})
+    assert not (moved / "imported").exists()
+    assert not Path("new").exists()
+    assert rerun("--directory", "moved")[0] == 0
+    assert (moved / "imported").exists()
+
+
+@pytest.mark.parametrize(("answer", "code"), [("y\n", 0), ("\n", 1), ("", 1)])
+def test_a_terminal_is_asked_before_code_is_imported(home, rerun, monkeypatch, answer, code):
+    main(SCORE.split())
+    monkeypatch.setattr(sys, "stdin", type("Terminal", (io.StringIO,), {"isatty": lambda _: True})(answer))
+    assert (rerun()[0], Path("new").exists()) == (code, not code)
+    assert rerun("--yes")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"command": ["report", "run", "--out", "x.html"]}, "records the command 'report'"),
+        ({"command": ["score", "--help"]}, "records no valid command"),
+        ({"command": [*SCORE.split(), "--later"]}, "unrecognized arguments: --later"),
+        ({"command": "score"}, "origin.command is missing or has a wrong value"),
+        ({"directory": "/no/such/place"}, "pass --directory"),
+    ],
+)
+def test_a_record_that_cannot_be_repeated_is_refused(home, rerun, fields, message):
+    main(SCORE.split())
+    edit_origin(home / "run", **fields)
+    code, _, err = rerun()
+    assert (code, message in err, Path("new").exists()) == (1, True, False)
+
+
+def test_a_recorded_command_cannot_choose_where_to_write(home, rerun):
+    main(SCORE.split())
+    edit_origin(home / "run", command=[*SCORE.split(), "--overw", "--seed", "1"])
+    shutil.copytree("run", home.parent / "new")
+    code, _, err = rerun()
+    assert (code, manifest("new")["settings"]["seed"], "holds another run" in err) == (1, 0, True)
+
+
+def test_moved_data_can_be_named(home, rerun):
+    main(SCORE.split())
+    Path("data.npz").rename(home.parent / "there.npz")
+    assert "data.npz does not exist" in rerun()[2]
+    assert rerun("--data", "there.npz")[0] == 0
+
+
+def test_the_methods_keep_their_versions(home, rerun):
+    with pinned({}):
+        main(SCORE.split())
+    assert rerun()[0] == 0
+    assert set(manifest("new")["methods"].values()) == {1}
+
+
+def test_a_call_on_loaded_objects_is_repeated(home, rerun):
+    model = pyclever.load_model("net.py:build")
+    data = pyclever.load_data(Path("data.npz"), model)
+    pyclever.run("certify", model, data, "run", norm=np.inf, bounds=(-np.inf, 1), sample=4)
+    code, out, _ = rerun()
+    assert (code, f"{home}/net.py:build" in out, "Of 4 rows" in out) == (0, True, True)
+    assert manifest("new")["origin"]["data"] == f"{home}/data.npz"
+
+
+def test_a_call_on_objects_in_memory_needs_them_named(home, rerun):
+    layer = nn.Linear(2, 2)
+    layer.load_state_dict({"weight": torch.eye(2), "bias": torch.zeros(2)})
+    with np.load("data.npz") as data:
+        pyclever.run("attack", layer, (data["x"], data["y"]), "run", eps=[0.05, 0.1], attack="pgd", steps=3)
+    assert "argument model of its call (Linear)" in rerun()[2]
+    assert "name them with --data" in rerun("--model", "home/net.py:build")[2]
+    assert rerun("--model", "home/net.py:build", "--data", "home/data.npz")[0] == 0
+
+
+@pytest.mark.parametrize("value", [None, "inf", (0, [1.5, -np.inf]), {"float": "x", "a": {"object": (True,)}}])
+def test_plain_arguments_come_back_as_they_were(value):
+    assert rebuilt(json.loads(json.dumps(recorded(value), allow_nan=False)), {}) == value
+
+
+@pytest.mark.parametrize("kind", ["runs", "suites"])
+def test_a_released_folder_has_no_command_but_can_be_compared(home, rerun, kind):
+    stored = next(path.parent for path in (TESTS / kind / "format-1").rglob(f"{kind[:-1]}.json"))
+    for copy in ("run", "../new"):
+        shutil.copytree(stored, copy)
+    assert "records no command" in rerun()[2]
+    code, out, _ = rerun("--compare-only", "--json")
+    assert (code, json.loads(out)["identical"]) == (0, json.loads(out)["compared"])
+
+
+def test_a_suite_keeps_its_file_and_is_repeated_as_it_was(home, rerun, monkeypatch):
+    Path("mine.toml").write_text(SUITE)
+    pyclever.bench("mine.toml", "run")
+    Path("mine.toml").unlink()
+    assert Path("run/suite.toml").read_text() == SUITE
+    code, out, _ = rerun("--json")
+    assert (code, json.loads(out)["code"]) == (0, [f"{home}/net.py:build", f"{home}/net.py:lower"])
+    assert json.loads(out)["identical"] == 16
+    shutil.rmtree("new")
+    monkeypatch.setenv("TILT", "0.1")
+    code, out, _ = rerun()
+    assert (code, "lower / norm inf / eps 0.15: status differs for 2 of 8" in out) == (3, True)
+
+
+def test_the_copy_of_a_suite_follows_its_file_and_never_replaces_a_users(home):
+    Path("suite.toml").write_text(SUITE)
+    Path("other.toml").write_text(other := SUITE.replace("0.15", "0.2"))
+    for name in ("suite.toml", "other.toml"):
+        pyclever.bench(name, "run")
+    assert Path("run/suite.toml").read_text() == other
+    pyclever.bench("suite.toml", ".")
+    with pytest.warns(pyclever.CleverWarning, match="is not pyclever's copy"):
+        pyclever.bench("other.toml", ".")
+    assert (Path("suite.toml").read_text(), manifest(".", "suite.json")["origin"]["text"]) == (SUITE, other)
+
+
+def test_the_revision_is_that_of_the_hubs_cache(tmp_path, monkeypatch):
+    constants = pytest.importorskip("huggingface_hub.constants")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    repository, commit = tmp_path / "models--owner--net", "ab" * 20
+    for name, text in (("refs/main", commit), (f"snapshots/{commit}/model.safetensors", "")):
+        (repository / name).parent.mkdir(parents=True)
+        (repository / name).write_text(text)
+    known, unknown = nn.Linear(2, 2), nn.Linear(2, 2)
+    known.pretrained_cfg, unknown.pretrained_cfg = {"hf_hub_id": "owner/net"}, {"hf_hub_id": "owner/other"}
+    assert revisions_in([nn.Sequential(known, unknown), abs]) == {"owner/net": commit}
+    run = pyclever.run("certify", known, torch.rand(1, 2), tmp_path / "run")
+    assert manifest(run.folder)["origin"]["revisions"] == {"owner/net": commit}
