@@ -24,7 +24,7 @@ from pyclever.runs.fingerprint import OtherRunError, model_fingerprint, probed, 
 from pyclever.runs.folder import ERROR, MANIFEST, RESULTS, RETRIED, Folder
 from pyclever.runs.kinds.base import Measured, Task, required
 from pyclever.runs.multi_label import labels_are_right
-from pyclever.runs.origin import Origin, continued
+from pyclever.runs.origin import continued
 from pyclever.runs.plan import Plan
 from pyclever.runs.prefetch import Read, stream
 from pyclever.runs.ranks import Share, rank_and_ranks
@@ -147,19 +147,7 @@ class Writer:
             raise OtherRunError(folder.path, change_of(self.inputs, changed))
         self._earlier = set(done)
         self._record_description()
-        todo = [i for i in mine if ids[i] not in done or done[ids[i]]["status"] in RETRIED]
-        if todo and self.plan.origin is not None:
-            self._record_origin({**self.plan.origin, "inputs": len(chosen)})
-        return todo
-
-    def _record_origin(self, origin: Origin) -> None:
-        """The call that asked for most inputs stands, since repeating that one gives all the rows."""
-        with self.folder.turn():
-            stored = self.folder.manifest()
-            assert stored is not None
-            if origin["inputs"] >= stored.get("origin", {}).get("inputs", 0):
-                origin["revisions"] = revisions_in(self.task.subjects().values())
-                write_json(self.folder.path / MANIFEST, {**stored, "origin": continued(stored.get("origin"), origin)})
+        return [i for i in mine if ids[i] not in done or done[ids[i]]["status"] in RETRIED]
 
     def check_data(self, chosen: Sequence[int]) -> None:
         """Before a run counts as complete, all its rows must be of the data as they are now."""
@@ -176,6 +164,16 @@ class Writer:
             assert stored is not None
             if (merged := self._description.merged(stored.get("description", {}))) != stored.get("description"):
                 write_json(self.folder.path / MANIFEST, {**stored, "description": merged})
+
+    def _record_origin(self) -> None:
+        """The call that asked for most inputs stands, since repeating that one gives all the rows."""
+        asked = len(self.plan.chosen(len(self.inputs.ids), self.task.settings["seed"]))
+        with self.folder.turn():
+            stored = self.folder.manifest()
+            assert stored is not None
+            if self.plan.origin is not None and asked >= stored.get("origin", {}).get("inputs", 0):
+                origin = {**self.plan.origin, "inputs": asked, "revisions": revisions_in(self.task.subjects().values())}
+                write_json(self.folder.path / MANIFEST, {**stored, "origin": continued(stored.get("origin"), origin)})
 
     def _record_state(self) -> None:
         self._description.mark_state(measuring=True)
@@ -206,6 +204,7 @@ class Writer:
                 lines, rows = self._measured(block, advance)
                 if not header:
                     self._record_state()  # Before any row, since a kill may follow.
+                    self._record_origin()
                 with self.folder.turn():
                     if not header:
                         header = header_of(self.task, write_results(self.folder, self.task, self.inputs, retried=False))
