@@ -1,6 +1,7 @@
 """Which revisions of a model hub's repositories a model was loaded from."""
 
 import os
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -8,18 +9,16 @@ from typing import Any
 
 from torch import nn
 
-from pyclever.extras import optional_module
-
 _FILES = ("model.safetensors", "pytorch_model.bin", "open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 
 
 def revision_of(repository: str | None) -> dict[str, str]:
     """The commit that Hugging Face's cache holds for "owner/name" or "owner/name@revision". Empty for a folder."""
-    if not repository or os.path.isdir(repository):
+    hub = sys.modules.get("huggingface_hub")  # Whatever loads from the hub has imported it.
+    if hub is None or not repository or os.path.isdir(repository):
         return {}
-    name, _, revision = repository.partition("@")
-    hub = optional_module("huggingface_hub", extra="timm", purpose="a model from a hub")
-    with suppress(hub.errors.HFValidationError):  # A folder that has since gone.
+    name, _, revision = str(repository).partition("@")
+    with suppress(ValueError):  # The path of a folder that has since gone is no valid name.
         for file in (*_FILES, "config.json"):
             if isinstance(cached := hub.try_to_load_from_cache(name, file, revision=revision or None), str):
                 return {name: Path(cached).parent.name}
@@ -40,6 +39,6 @@ def revisions_in(models: Iterable[Any]) -> dict[str, str]:
             found |= held["_pyclever_revisions"]
         elif isinstance(held.get("pretrained_cfg"), dict):
             found |= revision_of(held["pretrained_cfg"].get("hf_hub_id"))
-        else:
-            found |= revision_of(getattr(held.get("config"), "_name_or_path", None))
+        elif any(kind.__module__.startswith("transformers.") for kind in type(held.get("config")).__mro__):
+            found |= revision_of(getattr(held["config"], "name_or_path", None))
     return found

@@ -253,6 +253,8 @@ def test_the_revision_is_that_of_the_hubs_cache(tmp_path, monkeypatch):
         (repository / name).write_text(text)
     known, unknown = nn.Linear(2, 2), nn.Linear(2, 2)
     known.pretrained_cfg, unknown.pretrained_cfg = {"hf_hub_id": "owner/net"}, {"hf_hub_id": "owner/other"}
+    unknown.inner = nn.Identity()
+    unknown.inner.pretrained_cfg = {"hf_hub_id": "/a/folder/that/is/gone"}
     assert revisions_in([nn.Sequential(known, unknown), abs]) == {"owner/net": commit}
     run = pyclever.run("certify", known, torch.rand(1, 2), tmp_path / "run")
     assert manifest(run.folder)["origin"]["revisions"] == {"owner/net": commit}
