@@ -37,5 +37,5 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(to_json({"report": str(page), "sections": found.sections}, 2))
     else:
-        print(f"\n{found.text.partition('Rank correlations')[0]}")
+        print(f"\n{found.text.partition('Paired differences')[0]}")
         print(f"{found.text[found.text.rindex(found.sections[-1]['title']) :]}\nOpen {page} for the charts.")

@@ -78,9 +78,11 @@ def accuracy_plot(curves: Sequence[Curve], norm: Any, title: str = "accuracy", n
         marker: Marker | None = None if one.limits is None else "circle" if one.kind == ATTACK else "diamond"
         joined = not (one.kind == ATTACK and one.model in smooth)
         line = Series(one.eps, one.shares, one.colour or own, "", stroke if joined else None, marker)
-        marks.append(replace(line, y_limits=one.limits, hover=f"{one.model}: {words}" if one.model else words))
+        marks.append(
+            replace(line, y_limits=one.limits, group=one.model, hover=f"{one.model}: {words}" if one.model else words)
+        )
         keys.setdefault(one.kind, replace(line, x=(), y=(), name=words, colour=GREY if models else line.colour))
-    marks += [Series((), (), colour, model, "solid", weight=2.5) for model, colour in models.items()]
+    marks += [Series((), (), colour, model, "solid", weight=2.5, group=model) for model, colour in models.items()]
     marks += [keys[kind] for kind in _KINDS if kind in keys]
     budgets = [eps for one in curves if one.limits is not None for eps in one.eps]
     if any(math.isnan(share) for one in curves if one.limits is not None for share in one.shares):

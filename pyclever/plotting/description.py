@@ -37,6 +37,7 @@ class Series:
     y_limits: Limits | None = None
     labels: Sequence[str] = ()  # Written beside the points, where they cover the least.
     hover: Sequence[str] | str = ()  # For each point or for all, where there is a pointer.
+    group: str = ""  # Series of one group are hidden together by a click in the legend.
 
 
 @dataclass(frozen=True)

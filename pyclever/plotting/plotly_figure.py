@@ -59,6 +59,7 @@ def _traces(mark: Mark) -> list[Spec]:
 def _series(series: Series) -> Spec:
     parts = {"lines": series.stroke, "markers": series.marker, "text": series.labels}
     found: Spec = {"mode": "+".join(part for part, wanted in parts.items() if wanted), "hoverinfo": "x+y+name"}
+    found |= {"legendgroup": series.group} if series.group else {}
     if series.stroke:
         found["line"] = {"color": series.colour, "dash": _DASHES[series.stroke], "width": 2 * series.weight}
     if series.marker:

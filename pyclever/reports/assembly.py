@@ -5,14 +5,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pyclever.reports.attacks import BLIND, attack_entry, attack_section, is_adaptive
+from pyclever.plotting.colours import Palette
+from pyclever.reports.attacks import NON_ADAPTIVE, attack_entry, attack_section
 from pyclever.reports.bands import band_sections, bands_of
-from pyclever.reports.blocks import Section
-from pyclever.reports.certificates import certificate_section, certificates_compared
-from pyclever.reports.comparing import differences, unequal_budgets
+from pyclever.reports.blocks import Block, Section
+from pyclever.reports.certificates import certificate_section
+from pyclever.reports.comparing import differences, unequal_budgets, unequal_methods
+from pyclever.reports.export import export
 from pyclever.reports.generic import statistics_section
-from pyclever.reports.ranking import ranking_section
-from pyclever.reports.records import Record, shared_settings
+from pyclever.reports.models import MeasuredModel, models_of
+from pyclever.reports.overview import overview_chart, overview_settings, overview_table
+from pyclever.reports.ranking import FEWEST_FOR_SLIDER, Standings
+from pyclever.reports.records import Record
 from pyclever.reports.rendering import as_html, as_text
 from pyclever.reports.scores import score_section, scores_compared
 from pyclever.runs.files import naming_a_full_disk, replacing
@@ -44,36 +48,71 @@ class Report:
         return self.text
 
 
-def assembled(sections: Sequence[Section], out: Path | None) -> Report:
+def assembled(sections: Sequence[Section], out: Path | None, figures: Path | None = None) -> Report:
     if out is not None:
         with naming_a_full_disk(out):
             out.parent.mkdir(parents=True, exist_ok=True)
             with replacing(out) as file:
                 file.write(as_html(sections))
-    figures = ({"title": one.title, "words": [*one.words], "alarms": [*one.alarms], **one.figures} for one in sections)
-    return Report(as_text(sections), tuple(figures))
+    if figures is not None:
+        export(sections, figures)
+    listed = ({"title": one.title, "words": [*one.words], "alarms": [*one.alarms], **one.figures} for one in sections)
+    return Report(as_text(sections), tuple(listed))
 
 
-def run_sections(records: Sequence[Record], force: bool) -> list[Section]:
-    sections = []
-    if found := differences(records):
-        if not force:
-            raise ValueError(f"these runs do not compare: {'; '.join(found)}. To compare them anyway, pass --force.")
-        sections.append(Section("These runs do not compare", alarms=[f"{one}." for one in found]))
-    scores, attacks = ([one for one in records if one.family == side] for side in ("scores", "attacks"))
+def run_sections(
+    records: Sequence[Record], names: Sequence[str | None], palette: Palette, force: bool
+) -> list[Section]:
+    """The summary, the comparisons that it does not hold, each run, and the bands."""
+    if not records:
+        return []
+    models = models_of(records, names, palette)
+    if (found := differences(records)) and not force:
+        raise ValueError(f"these runs do not compare: {'; '.join(found)}. To compare them anyway, pass --force.")
+    notices = [Section("These runs do not compare", alarms=[f"{one}." for one in found])] if found else []
+    records = [one for model in models for one in model.records]
     doubts = ["The comparison was forced, so its figures mean little."] if found else []
-    if len(attacks) > 1:
-        entries, alarms = [attack_entry(one, scores) for one in attacks], doubts + unequal_budgets(attacks)
-        alarms += [] if all(map(is_adaptive, attacks)) else [BLIND]
-        title = "Clean against robust accuracy" + ("" if found else f" at {attacks[0].threat}")
-        sections.append(ranking_section(title, entries, shared_settings(attacks), alarms))
-    if sum(bool(one.scored) for one in scores) > 1:
-        sections.append(scores_compared(scores, doubts + unequal_budgets(scores)))
-    sections += certificates_compared(records, doubts)
-    for one in records:
-        section = _SECTIONS[one.section](one, _alarms(one))
-        sections.append(replace(section, words=[*section.words, *notes_on(one.run.settings, one.rows)]))
-    return sections + band_sections("From proved to unbroken", bands_of(records))
+    summary, *comparisons = _comparisons(models, palette, doubts)
+    own = [_run_section(one) for one in records]
+    if len(own) == 1:  # One run needs no section apart from the summary.
+        summary, own = _joined(summary, own[0]), []
+    bands = band_sections("From proved to unbroken", bands_of(records), {})
+    shown = summary.settings.items()
+    rest = (
+        replace(one, settings=dict(filter(lambda pair: pair not in shown, one.settings.items())))
+        for one in [*comparisons, *own]
+    )
+    return [*notices, summary, *rest, *bands]
+
+
+def _comparisons(models: Sequence[MeasuredModel], palette: Palette, doubts: Sequence[str]) -> list[Section]:
+    """The summary first. It compares the attacks if there are several, and otherwise the scores."""
+    records = [one for model in models for one in model.records]
+    scores, attacks = ([one for one in records if one.family == side] for side in ("scores", "attacks"))
+    blocks: list[Block] = [overview_table(models), *overview_chart(models)]
+    alarms = [*doubts, *unequal_budgets(attacks), *unequal_budgets(scores), *unequal_methods(records)]
+    alarms += [] if all(one.adaptive for one in attacks) else [NON_ADAPTIVE]
+    summary = Section("Summary", blocks, (), list(dict.fromkeys(alarms)), {}, overview_settings(models))
+    further = [scores_compared(scores, [])] if sum(bool(one.scored) for one in scores) > 1 else []
+    if len(attacks) < 2:
+        return [_joined(summary, further[0]) if further else summary]
+    standings = Standings([attack_entry(one, scores) for one in attacks], palette)
+    ranks = Section("", standings.differences(), standings.words, standings.alarms, standings.figures)
+    if len(standings.ranked) >= FEWEST_FOR_SLIDER:
+        further.append(standings.with_slider("Ranking" + ("" if doubts else f" at {attacks[0].threat}")))
+    return [_joined(summary, ranks), *further]
+
+
+def _joined(first: Section, second: Section) -> Section:
+    lists = ([*getattr(first, name), *getattr(second, name)] for name in ("blocks", "words", "alarms"))
+    blocks, words, alarms = lists
+    return Section(first.title, blocks, words, alarms, second.figures, {**first.settings, **second.settings})
+
+
+def _run_section(record: Record) -> Section:
+    section = _SECTIONS[record.section](record, _alarms(record))
+    words = [*section.words, *notes_on(record.run.settings, record.rows)]
+    return replace(section, words=words, settings=record.settings())
 
 
 def _alarms(record: Record) -> list[str]:
@@ -82,5 +121,5 @@ def _alarms(record: Record) -> list[str]:
         alarms.append(f"This run is unfinished. Its figures cover the {len(record.rows):,} inputs measured so far.")
     if errors := record.errors:
         first = f"{errors[0]['id']}: {errors[0]['error']}"
-        alarms.append(f"Errors, which are in no figure: {len(errors):,} of the inputs. The first is {first}.")
+        alarms.append(f"Left out of every figure because of errors: {len(errors):,} inputs. The first is {first}.")
     return alarms

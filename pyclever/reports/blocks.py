@@ -1,4 +1,4 @@
-"""What a report is made of. Every string here is plain text, which the page and the charts escape."""
+"""What a report is made of. Every string here is plain text, which the page, the charts and the exports escape."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,14 +6,18 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pyclever.evaluation.figures import with_interval
+from pyclever.plotting.description import Plot
+from pyclever.reports.statistics import Estimate
 
 Settings = Mapping[str, str]
 
 
 class TableCell(NamedTuple):
     text: str
-    value: float | None = None  # What a column of numbers is sorted by.
+    value: float | None = None  # What a column of numbers is sorted by, and what a CSV file holds.
     alarm: bool = False
+    limits: tuple[float, float] | None = None  # The 95% interval.
+    colour: str | None = None  # Of the model that it names.
 
 
 @dataclass(frozen=True)
@@ -22,16 +26,15 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[TableCell]]
     caption: str = ""
-    settings: Settings = field(default_factory=dict)
     long: bool = False  # Left out of the text.
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
-    figure: dict[str, Any]  # Plotly's data and layout.
-    caption: str
-    settings: Settings
+    plot: Plot
+    caption: str = ""
+    wide: bool = False  # No other chart stands beside it.
 
 
 class Picture(NamedTuple):
@@ -44,7 +47,6 @@ class Gallery:
     title: str
     pictures: Sequence[Picture]
     caption: str
-    settings: Settings
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Ranking:
 
     table: Table
     models: Sequence[dict[str, Any]]
+    charts: Sequence[Chart]  # As measured, for export. The page's script draws its own, which follow the slider.
 
 
 Block = Table | Chart | Gallery | Ranking
@@ -65,6 +68,18 @@ class Section:
     words: Sequence[str] = ()
     alarms: Sequence[str] = ()
     figures: Mapping[str, Any] = field(default_factory=dict)  # For programs.
+    settings: Settings = field(default_factory=dict)
+
+    @property
+    def tables(self) -> list[Table]:
+        return [
+            one.table if isinstance(one, Ranking) else one for one in self.blocks if isinstance(one, Table | Ranking)
+        ]
+
+    @property
+    def charts(self) -> list[Chart]:
+        groups = (one.charts if isinstance(one, Ranking) else [one] for one in self.blocks)
+        return [one for group in groups for one in group if isinstance(one, Chart)]
 
 
 def number_cell(value: float, style: str = ".4g") -> TableCell:
@@ -74,4 +89,8 @@ def number_cell(value: float, style: str = ".4g") -> TableCell:
 def share_cell(share: float, limits: tuple[float, float] | None = None, digits: int = 2) -> TableCell:
     if limits is None:
         return TableCell("unknown" if math.isnan(share) else f"{share:.{digits}%}", share)
-    return TableCell(with_interval(share, limits), share, alarm=math.isnan(share) and not math.isnan(limits[0]))
+    return TableCell(with_interval(share, limits), share, math.isnan(share) and not math.isnan(limits[0]), limits)
+
+
+def estimate_cell(estimate: Estimate, style: str, scale: float = 1.0) -> TableCell:
+    return TableCell(estimate.shown(style, scale), estimate.value, limits=(estimate.low, estimate.high))

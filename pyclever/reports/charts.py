@@ -1,6 +1,5 @@
-"""Plotly figures as plain data. Their size does not grow with the number of inputs."""
+"""The charts that only a report has. Their size does not grow with the number of inputs."""
 
-import html
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,167 +7,124 @@ from typing import Any
 import numpy as np
 
 from pyclever.evaluation.figures import Figures
-from pyclever.reports.records import worded
+from pyclever.plotting.axes import clipped, eps_text, norm_text, share_axis
+from pyclever.plotting.colours import GREY, INK, PALE, tint
+from pyclever.plotting.description import Axis, Bars, Mark, Marker, Panel, Plot, Series
 from pyclever.runs.files import Row, number
 
-BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#8a939c"
 MOST_POINTS = 2000
-Figure = dict[str, Any]
+_STEPS = 200
 
 
-def literal(text: str) -> str:
-    """Plotly reads tags and entities in any text."""
-    return html.escape(text, quote=False)
-
-
-def figure(traces: list[Figure], x: str, y: str, **layout: Any) -> Figure:
-    axes = {name: {"title": {"text": title}, **layout.pop(name, {})} for name, title in (("xaxis", x), ("yaxis", y))}
-    return {"data": traces, "layout": {**axes, **layout}}
-
-
-def histogram(groups: Mapping[str, tuple[Sequence[float], str]]) -> Figure:
-    """Stacked, from each group's scores and colour."""
-    every = np.concatenate([scores for scores, _ in groups.values()])
-    top = every.max() or 1.0
-    rough = top / np.clip(2 * math.sqrt(len(every)), 10, 60)
-    decade = 10.0 ** math.floor(math.log10(rough))
-    width = decade * max(step for step in (1, 2, 5) if step * decade <= 1.001 * rough)
-    edges = width * np.arange(int(top / width) + 2)
-    bars = {"type": "bar", "x": ((edges[:-1] + edges[1:]) / 2).tolist(), "width": float(edges[1])}
-    traces = [
-        {**bars, "y": np.histogram(scores, edges)[0].tolist(), "name": name, "marker": {"color": colour}}
-        for name, (scores, colour) in groups.items()
-        if len(scores)
-    ]
-    ticks = {"tick0": 0, "dtick": width * (2 if len(edges) < 25 else 10)}
-    return figure(traces, "CLEVER score", "inputs", barmode="stack", showlegend=True, xaxis=ticks)
-
-
-def survival(
-    scores: Mapping[str, Sequence[float]], x: str = "CLEVER score", y: str = "inputs with a higher score"
-) -> Figure:
-    traces = []
-    for name, values in scores.items():
+def survival(scores: Mapping[str, tuple[Sequence[float], str]], norm: Any) -> Plot:
+    """From each model's scores and colour."""
+    marks = []
+    for name, (values, colour) in scores.items():
         ordered = np.sort(values)
-        kept = np.unique(np.linspace(0, len(ordered) - 1, 400).round().astype(int))
-        line = {"x": [0, *ordered[kept].tolist()], "y": [1, *(1 - (kept + 1) / len(ordered)).tolist()]}
-        traces.append({**line, "name": literal(name), "mode": "lines", "line": {"shape": "hv"}})
-    return figure(traces, x, y, yaxis={"tickformat": ".0%"}, showlegend=True)
+        kept = np.unique(np.linspace(0, len(ordered) - 1, _STEPS).round().astype(int))
+        x, y = np.repeat([0, *ordered[kept]], 2)[1:], np.repeat([1, *(1 - (kept + 1) / len(ordered))], 2)[:-1]
+        marks.append(Series(x.tolist(), y.tolist(), colour, name, "solid"))
+    return Plot(
+        [Panel(marks, Axis(f"CLEVER score ({norm_text(norm)})", (0, None)), share_axis("inputs with a higher score"))]
+    )
 
 
-def band(eps: Sequence[float], shares: Mapping[str, Sequence[float]], unit: str) -> Figure:
-    """From the shares "proved" and, if they are known, "unbroken" and "CLEVER"."""
-    styles: dict[str, Figure] = {
-        "proved": {"line": {"color": GREEN}},
-        "unbroken": {"line": {"color": RED}, "fill": "tonexty", "fillcolor": f"{GREY}40"},
-        "CLEVER": {"line": {"color": BLUE, "dash": "dash"}},
-    }
-    traces = [
-        {"x": list(eps), "y": list(shares[name]), "name": name, "mode": "lines", **style}
-        for name, style in styles.items()
-        if name in shares
-    ]
-    yaxis = {"tickformat": ".0%", "range": [0, 1.02]}
-    return figure(traces, f"eps, {unit}", "accuracy", yaxis=yaxis, hovermode="x unified")
-
-
-def against_distance(rows: Sequence[Row]) -> Figure:
+def against_distance(rows: Sequence[Row], norm: Any, colour: str) -> Plot:
     if len(rows) > MOST_POINTS:
         rows = [rows[i] for i in np.random.default_rng(0).choice(len(rows), MOST_POINTS, replace=False)]
     wrong = [row for row in rows if "contradicted" in row["findings"].split()]
     sound = [row for row in rows if "contradicted" not in row["findings"].split()]
-    groups = (("CLEVER", sound, "score", BLUE), ("CLEVER, contradicted", wrong, "score", RED))
-    traces = [
-        {
-            "x": [row["attack_distance"] for row in some],
-            "y": [row[column] for row in some],
-            "text": [literal(row["id"]) for row in some],
-            "name": name,
-            "mode": "markers",
-            "marker": {"color": colour, "size": 6, "opacity": 0.7, "symbol": "x-thin-open" if colour == GREEN else 0},
-        }
-        for name, some, column, colour in (*groups, ("refined", rows, "refined", GREEN))
+    groups: list[tuple[str, Sequence[Row], str, str, Marker]] = [
+        ("CLEVER score", sound, "score", colour, "circle"),
+        ("contradicted score", wrong, "score", INK, "up"),
+        ("refined score", rows, "refined", GREY, "cross"),
     ]
     ends = [0, 1.05 * max(row["attack_distance"] for row in rows)]
-    traces.append({"x": ends, "y": ends, "name": "equal", "mode": "lines", "line": {"color": GREY, "dash": "dot"}})
-    return figure(traces, "distance of the nearest example found", "score")
+    marks = [Series(ends, ends, GREY, "score = distance", "dotted", weight=0.6)]
+    for name, some, column, own, marker in (group for group in groups if group[1]):
+        x, y, ids = ([row[key] for row in some] for key in ("attack_distance", column, "id"))
+        marks.append(Series(x, y, own, name, marker=marker, weight=0.8, hover=ids))
+    return Plot([Panel(marks, Axis(f"attack distance ({norm_text(norm)})", (0, None)), Axis("score", (0, None)))])
 
 
-def fits(rows: Sequence[Row]) -> Figure:
+def fits(rows: Sequence[Row], colour: str) -> Plot:
     """Side by side for a few inputs: the distribution of the batch maxima, and the fitted one."""
-    traces: list[Figure] = []
-    layout: Figure = {"grid": {"rows": 1, "columns": len(rows), "pattern": "coupled"}}
-    for place, row in enumerate(rows, 1):
+    panels = []
+    for row in rows:
         maxima = np.sort([number(one) for one in row["maxima"]])
         location, shape, scale, _ = map(number, row["fit"])
-        points = {"x": maxima.tolist(), "y": ((np.arange(len(maxima)) + 0.5) / len(maxima)).tolist()}
-        parts = [{**points, "name": "batch maxima", "mode": "markers", "marker": {"color": BLUE, "size": 5}}]
-        if math.isfinite(location):
-            line = {"color": RED, "dash": "dot"}
-            parts.append({"x": [location] * 2, "y": [0, 1], "name": "endpoint", "mode": "lines", "line": line})
+        shares = (np.arange(len(maxima)) + 0.5) / len(maxima)
+        marks = [Series(maxima.tolist(), shares.tolist(), colour, "batch maxima", marker="circle", weight=0.7)]
         if math.isfinite(location + shape + scale) and scale > 0:
             grid = np.linspace(maxima[0], location, 80)
-            curve = {"x": grid.tolist(), "y": np.exp(-(((location - grid).clip(0) / scale) ** shape)).tolist()}
-            parts.append({**curve, "name": "reverse Weibull fit", "mode": "lines", "line": {"color": ORANGE}})
-        axis, seen = "" if place == 1 else str(place), {trace["name"] for trace in traces}
-        traces += [
-            {**part, "xaxis": f"x{axis}", "legendgroup": part["name"], "showlegend": part["name"] not in seen}
-            for part in parts
-        ]
-        name = row["id"] if len(row["id"]) <= 20 else f"…{row['id'][-19:]}"
-        title = f"input {literal(name)}: {literal(row['fit_status'] or 'no fit')}"
-        layout[f"xaxis{axis}"] = {"title": {"text": title}, "nticks": 4}
-    return figure(traces, "", "share at or below", **layout)
+            curve = np.exp(-(((location - grid).clip(0) / scale) ** shape))
+            marks.append(Series(grid.tolist(), curve.tolist(), INK, "fit", "solid", weight=0.6))
+        if math.isfinite(location):
+            marks.append(Series([location] * 2, [0, 1], GREY, "endpoint", "dotted"))
+        title = f"input {clipped(row['id'], 20)}: {row['fit_status'] or 'no fit'}"
+        panels.append(Panel(marks, Axis("gradient norm"), share_axis("batches at or below"), title))
+    return Plot(panels)
 
 
-def outcomes(curve: Sequence[Figures], unit: str) -> Figure:
-    """The three outcomes, stacked, when clean and at each eps. One that is unknown leaves a gap."""
-    clean, labels = curve[0], ["clean", *(worded("eps", one.eps) for one in curve)]
-    kinds = (
-        ("correct", GREEN, [clean.clean_accuracy, *(one.correct for one in curve)]),
-        ("rejected", GREY, [clean.clean_rejection_ratio, *(one.rejection_ratio for one in curve)]),
-        ("accepted and wrong", RED, [clean.clean_accepted_errors, *(one.accepted_errors for one in curve)]),
-    )
-    places = list(range(len(labels)))
-    traces: list[Figure] = [
-        {"type": "bar", "x": places, "y": shares, "name": name, "marker": {"color": colour, "opacity": 0.75}}
-        for name, colour, shares in kinds
-        if any(share > 0 for share in shares)
-    ]
-    robust = [clean.clean_accuracy, *(one.robust_accuracy for one in curve)]
-    limits = [clean.intervals["clean_accuracy"], *(one.intervals["robust_accuracy"] for one in curve)]
-    line = {"x": places, "y": robust, "error_y": error_bars(robust, limits), "line": {"color": "#1b232b"}}
-    traces.append({**line, "name": "robust accuracy", "mode": "lines+markers"})
-    ticks = [text + (" (unknown)" if math.isnan(share) else "") for text, share in zip(labels, robust, strict=True)]
-    xaxis = {"tickvals": places, "ticktext": ticks, "range": [-0.6, len(places) - 0.4]}
-    yaxis = {"tickformat": ".0%", "range": [0, 1.02]}
-    return figure(traces, f"eps, {unit}", "inputs", xaxis=xaxis, yaxis=yaxis, barmode="stack", bargap=0.45)
-
-
-def error_bars(values: Sequence[float], limits: Sequence[tuple[float, float]]) -> Figure:
-    low, high = np.abs(np.array(limits) - np.array(values)[:, None]).T
-    return {"array": high.tolist(), "arrayminus": low.tolist(), "thickness": 1, "width": 3}
-
-
-def dumbbells(names: Sequence[str], shares: Mapping[str, Sequence[float]]) -> Figure:
-    """A row for each name, with three shares. A line joins the last two."""
-    places, (_, second, third) = list(range(len(names))), shares.values()
-    x = [end for pair in zip(second, third, strict=True) for end in (*pair, None)]
-    line = {"x": x, "y": [place for place in places for _ in range(3)], "line": {"color": GREY}}
-    traces: list[Figure] = [{**line, "mode": "lines", "showlegend": False, "hoverinfo": "skip"}]
-    marks = (("line-ns-open", "#1b232b", 11), ("circle", ORANGE, 11), ("diamond", BLUE, 8))
-    for (name, values), (symbol, colour, size) in zip(shares.items(), marks, strict=True):
-        marker = {"symbol": symbol, "color": colour, "size": size}
-        traces.append(
-            {"x": list(values), "y": places, "name": name, "mode": "markers", "marker": marker, "hoverinfo": "x+name"}
+def outcomes(curves: Mapping[str, Sequence[Figures]], norm: Any, colour: str) -> Plot:
+    """For a model that can reject: a panel for each attack, with the three outcomes stacked at each eps."""
+    panels = []
+    for title, curve in curves.items():
+        clean, places = curve[0], list(range(len(curve) + 1))
+        kinds = (
+            ("correct", colour, [clean.clean_accuracy, *(one.correct for one in curve)]),
+            ("rejected", tint(colour, 0.35), [clean.clean_rejection_ratio, *(one.rejection_ratio for one in curve)]),
+            ("accepted and wrong", GREY, [clean.clean_accepted_errors, *(one.accepted_errors for one in curve)]),
         )
-    yaxis = {"tickvals": places, "ticktext": list(map(literal, names)), "range": [len(names) - 0.5, -0.5]}
-    xaxis = {"tickformat": ".0%", "range": [-0.02, 1.02]}
-    return figure(
-        traces,
-        "accuracy",
-        "",
-        xaxis=xaxis,
-        yaxis={**yaxis, "automargin": True, "zeroline": False},
-        height=110 + 20 * len(names),
+        marks: list[Mark] = [Bars(places, shares, own, name, 0.6) for name, own, shares in kinds]
+        labels = ["clean", *(eps_text(one.eps) + (" (unknown)" if math.isnan(one.correct) else "") for one in curve)]
+        ticks: dict[float, str] = dict(zip(places, labels, strict=True))
+        across = Axis(f"perturbation size eps ({norm_text(norm)})", (-0.6, len(curve) + 0.6), ticks=ticks, grid=False)
+        panels.append(Panel(marks, across, share_axis("inputs"), title))
+    return Plot(panels)
+
+
+def dumbbells(names: Sequence[str], colours: Sequence[str], shares: Mapping[str, Sequence[float]]) -> Plot:
+    """A row for each name, with three shares. A line joins the last two."""
+    markers: dict[str, Marker] = dict(zip(shares, ("tick", "ring", "diamond"), strict=True))
+    marks = [Series((), (), GREY, kind, marker=marker, weight=_weight(marker)) for kind, marker in markers.items()]
+    for place, (colour, *values) in enumerate(zip(colours, *shares.values(), strict=True)):
+        marks.append(Series(values[1:], [place] * 2, PALE, stroke="solid"))
+        marks += [
+            Series([value], [place], colour, marker=marker, weight=_weight(marker), hover=kind)
+            for value, (kind, marker) in zip(values, markers.items(), strict=True)
+        ]
+    rows = Axis("", (len(names) - 0.5, -0.5), ticks={place: clipped(name, 34) for place, name in enumerate(names)})
+    return Plot([Panel(marks, share_axis("accuracy"), rows)], rows=len(names))
+
+
+def clean_against_robust(models: Sequence[Mapping[str, Any]]) -> Plot:
+    """From the figures of a ranking's ranked models."""
+    marks = []
+    for one in models:
+        x, y = ([one[share]] for share in ("clean_accuracy", "robust_accuracy"))
+        across, up = (one["intervals"].get(share) for share in ("clean_accuracy", "robust_accuracy"))
+        limits: dict[str, Any] = {"x_limits": across and [across], "y_limits": up and [up]}
+        marks.append(Series(x, y, one["colour"], marker="circle", labels=[clipped(one["name"])], **limits))
+    panel = Panel(marks, Axis("clean accuracy", percent=True), Axis("robust accuracy", percent=True))
+    return Plot([panel], rows=len(models))
+
+
+def rank_changes(models: Sequence[Mapping[str, Any]]) -> Plot:
+    """A line for each model, from its place by clean accuracy to its place by robust accuracy."""
+    left, right = (
+        sorted(models, key=lambda one: (one[first], one[second]))
+        for first, second in (("clean_rank", "robust_rank"), ("robust_rank", "clean_rank"))
     )
+    marks = [
+        Series([0, 1], [place, right.index(one)], one["colour"], "", "solid", "circle", 0.8, labels=["", label])
+        for place, one in enumerate(left)
+        for label in [f"{one['robust_rank']}. {clipped(one['name'], 20)}"]
+    ]
+    names: dict[float, str] = {i: f"{one['clean_rank']}. {clipped(one['name'], 20)}" for i, one in enumerate(left)}
+    across = Axis("rank by accuracy", (-0.05, 2.1), ticks={0: "clean", 1: "robust"}, grid=False)
+    return Plot([Panel(marks, across, Axis("", (len(left) - 0.5, -0.5), ticks=names, grid=False))], rows=len(left))
+
+
+def _weight(marker: Marker) -> float:
+    return 0.7 if marker == "ring" else 1.1

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from pyclever.reports.records import Record, worded
+from pyclever.runs.kinds.registry import KINDS
 
 _MUST_AGREE = {
     "norm": "the norm",
@@ -44,14 +45,31 @@ def unequal_budgets(records: Sequence[Record]) -> list[str]:
         for name in _SHOULD_AGREE
         if len({str(one.run.settings[name]) for one in records if name in one.run.settings}) > 1
     ]
-    return [f"The runs differ in {', '.join(names)}, and less effort flatters a model."] if names else []
+    notice = f"The runs differ in {', '.join(names)}. The model that was tested less hard may look more robust."
+    return [notice] if names else []
+
+
+def unequal_methods(records: Sequence[Record]) -> list[str]:
+    """Among the runs that use a method. One that does not name it is older than its second version."""
+    versions: dict[str, dict[int, list[str]]] = {}
+    for one in records:
+        for method in KINDS[one.run.command].METHODS:
+            version = one.manifest.get("methods", {}).get(method.name, 1)
+            versions.setdefault(method.name, {}).setdefault(version, []).append(str(one.run.folder))
+    return [
+        f"The runs used different versions of the method {name!r}: "
+        + "; ".join(f"version {version} in {', '.join(folders)}" for version, folders in sorted(users.items()))
+        + ". A difference in their results may come from that. To rule it out, measure the older runs again."
+        for name, users in versions.items()
+        if len(users) > 1
+    ]
 
 
 def _between(a: Record, b: Record) -> Iterator[tuple[str, str]]:
     first, second = a.run.settings, b.run.settings
     for name, kind in _MUST_AGREE.items():
         if name in first and name in second and first[name] != second[name]:
-            yield kind, f"{worded(name, first[name])} against {worded(name, second[name])}"
+            yield kind, f"{worded(name, first[name])} against {worded(name, second[name])}".replace("∞", "inf")
     for name, (kind, usual) in _THREAT.items():
         if first.get(name, usual) != second.get(name, usual):
             yield kind, " against ".join(worded(name, one.get(name, usual)) for one in (first, second))

@@ -8,5 +8,5 @@ from pyclever.reports.records import Record
 
 def statistics_section(record: Record, alarms: Sequence[str]) -> Section:
     rows = [[TableCell(name.replace("_", " ")), number_cell(value)] for name, value in record.run.statistics.items()]
-    table = Table("Figures", ["statistic", "value"], rows, "As in the run's summary.", record.settings())
-    return Section(f"{record.run.command.capitalize()}: {record.name}", [table] if rows else [], (), alarms)
+    table = Table("Figures", ["statistic", "value"], rows, "As in the run's summary.")
+    return Section(record.title, [table] if rows else [], (), alarms)

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from pyclever.evaluation.figures import SHARES, SHARES_UNDER_ATTACK
 from pyclever.loaders.data.sheets import ABSENT, TOTALS, Sheet, column_names, number_reader, read_sheet
+from pyclever.plotting.colours import Palette
 from pyclever.reports.blocks import Section
-from pyclever.reports.ranking import Entry, ranking_section
+from pyclever.reports.ranking import Entry, Standings, ranking_section
 
 _HEADS = {  # In letters alone, and with "accuracy" cut to "acc".
     "model": ("model", "name", "modelname", "method", "network", "architecture", "classifier"),
@@ -30,7 +31,7 @@ class _Column:
     percent: bool  # It says so.
 
 
-def published_section(path: Path, title: str | None) -> Section:
+def published_section(path: Path, title: str | None, palette: Palette) -> Section:
     sheet = read_sheet(path, _header_row, legacy=True)
     places = _places(sheet, path)
     rows = [(line, cells) for line, cells in sheet.rows if not TOTALS.fullmatch(cells[places["model"]])]
@@ -72,7 +73,9 @@ def published_section(path: Path, title: str | None) -> Section:
         **{name.replace("_", " "): "derived" for name in SHARES if name not in scales},
         **({"left out": "a row of totals"} if len(rows) < len(sheet.rows) else {}),
     }
-    return ranking_section(title or f"Published figures: {path.name}", entries, settings)
+    return ranking_section(
+        title or f"Published figures: {path.name}", Standings(entries, palette), settings, published=True
+    )
 
 
 def _header_row(rows: list[list[str]]) -> int:

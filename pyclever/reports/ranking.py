@@ -7,10 +7,24 @@ from itertools import combinations
 from typing import Any
 
 from pyclever.evaluation.figures import SHARES, Figures
-from pyclever.reports.blocks import Block, Ranking, Section, Settings, Table, TableCell, number_cell, share_cell
+from pyclever.plotting.colours import Palette
+from pyclever.reports import charts
+from pyclever.reports.blocks import (
+    Block,
+    Chart,
+    Ranking,
+    Section,
+    Settings,
+    Table,
+    TableCell,
+    estimate_cell,
+    number_cell,
+    share_cell,
+)
 from pyclever.reports.statistics import Estimate, share_difference, spearman
 
 _MOST_FOR_ALL_PAIRS = 5
+FEWEST_FOR_SLIDER = 3  # Of ranked models that were measured. A published table always has it.
 _CORRELATED = (
     ("clean_accuracy", "attack_success_rate"),
     ("clean_accuracy", "robust_accuracy"),
@@ -60,39 +74,87 @@ class Entry:
         return None if self.rounding is None or math.isnan(self.gap) else self.gap <= self.rounding
 
 
-def ranking_section(title: str, entries: Sequence[Entry], settings: Settings, alarms: Sequence[str] = ()) -> Section:
-    ranked = sorted((one for one in entries if one.ranked), key=lambda one: (-one.robust_accuracy, -one.clean_accuracy))
-    entries = [*ranked, *(one for one in entries if not one.ranked)]
-    correlations = {
-        pair: spearman(*([getattr(one, name) for one in ranked] for name in pair))
-        for pair in _CORRELATED
-        if any(not math.isnan(getattr(one, pair[0])) for one in ranked)
-    }
-    pairs = _pairs(ranked)
-    models = [_figures(one, ranked) for one in entries]
-    blocks: list[Block] = [Ranking(_table(entries, ranked, settings), models)]
-    if len(ranked) > 2:
-        blocks.append(_correlation_table(correlations, settings))
-    if pairs:
-        blocks.append(_pair_table(pairs, settings))
-    checked, wrong = [one for one in entries if one.reconciled], [one for one in entries if one.reconciled is False]
-    words = [*_leaders(ranked), *_doubt(ranked, pairs)]
-    if checked:
-        which = f"All {len(checked)}" if len(checked) == len(entries) else f"{len(checked)} of the {len(entries)}"
-        subject = f"{which} rows obey" if len(entries) > 1 else "The row obeys"
-        within = math.ceil(1e5 * max(one.gap for one in checked) - 1e-6) / 1e3
-        words.append(f"{subject} robust = clean × (1 − ASR) {f'within {within:.3f} points' if within else 'exactly'}.")
-    alarms = [
-        *alarms,
-        *(f"{one.name} is off robust = clean × (1 − ASR) by {100 * one.gap:.3f} points." for one in wrong),
-        *(f"{one.name} has no rank: {one.state or 'a figure is unknown'}." for one in entries if not one.ranked),
-    ]
-    figures = {
-        "models": models,
-        "spearman": [{"of": a, "against": b, **found._asdict()} for (a, b), found in correlations.items()],
-        "paired": [{"model": a, "minus": b, **found._asdict()} for (a, b), found in pairs.items()],
-    }
-    return Section(title, blocks, words, alarms, figures)
+class Standings:
+    """Models in the order of their robust accuracy, with those that have no rank last."""
+
+    def __init__(self, entries: Sequence[Entry], palette: Palette) -> None:
+        self.colours = {one.name: palette[one.name] for one in entries}
+        self.ranked = sorted(
+            (one for one in entries if one.ranked), key=lambda one: (-one.robust_accuracy, -one.clean_accuracy)
+        )
+        self.entries = [*self.ranked, *(one for one in entries if not one.ranked)]
+        self.pairs = _pairs(self.ranked)
+        self.correlations = {
+            pair: spearman(*([getattr(one, name) for one in self.ranked] for name in pair))
+            for pair in _CORRELATED
+            if any(not math.isnan(getattr(one, pair[0])) for one in self.ranked)
+        }
+        self.models = [_figures(one, self.ranked) for one in self.entries]
+
+    @property
+    def words(self) -> list[str]:
+        leaders = _duel(*self.ranked) if len(self.ranked) == 2 else _leaders(self.ranked)
+        return [*leaders, *_doubt(self.ranked, self.pairs)]
+
+    @property
+    def alarms(self) -> list[str]:
+        unranked = self.entries[len(self.ranked) :]
+        return [f"{one.name} has no rank: {one.state or 'a figure is unknown'}." for one in unranked]
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        return {
+            "models": self.models,
+            "spearman": [{"of": a, "against": b, **found._asdict()} for (a, b), found in self.correlations.items()],
+            "paired": [{"model": a, "minus": b, **found._asdict()} for (a, b), found in self.pairs.items()],
+        }
+
+    def differences(self) -> list[Table]:
+        rows = [
+            [*(self.named(name) for name in pair), estimate_cell(one, "+.1f", 100), number_cell(one.among, ",")]
+            for pair, one in self.pairs.items()
+        ]
+        caption = "In percentage points, on the same inputs, with a 95% interval."
+        caption += " The intervals are not corrected for the number of pairs." if len(rows) > 1 else ""
+        header = ["model", "minus", "difference", "inputs"]
+        return [Table("Paired differences in robust accuracy", header, rows, caption)] if rows else []
+
+    def named(self, name: str) -> TableCell:
+        return TableCell(name, colour=self.colours[name])
+
+    def with_slider(self, title: str) -> Section:
+        """The whole ranking, with the check of the identity. Its words and alarms are those of that check."""
+        models = [{**one, "colour": self.colours[one["name"]]} for one in self.models]
+        ranked = models[: len(self.ranked)]
+        drawn = [
+            Chart("Clean against robust accuracy", charts.clean_against_robust(ranked)),
+            Chart("Ranks", charts.rank_changes(ranked)),
+        ]
+        blocks: list[Block] = [Ranking(_table(self, identity=True), models, drawn if ranked else [])]
+        blocks += [_correlation_table(self.correlations)] if len(ranked) > 2 else []
+        wrong = (one for one in self.entries if one.reconciled is False)
+        alarms = [f"{one.name} is off robust = clean × (1 − ASR) by {100 * one.gap:.3f} points." for one in wrong]
+        return Section(title, blocks, _identity(self.entries), alarms)
+
+
+def ranking_section(
+    title: str, standings: Standings, settings: Settings, alarms: Sequence[str] = (), *, published: bool = False
+) -> Section:
+    if published or len(standings.ranked) >= FEWEST_FOR_SLIDER:
+        rest = standings.with_slider(title)
+    else:
+        rest = Section(title, [_table(standings, identity=False)])
+    blocks, words = [*rest.blocks, *standings.differences()], [*standings.words, *rest.words]
+    return Section(title, blocks, words, [*alarms, *rest.alarms, *standings.alarms], standings.figures, settings)
+
+
+def _identity(entries: Sequence[Entry]) -> list[str]:
+    if not (checked := [one for one in entries if one.reconciled]):
+        return []
+    which = f"All {len(checked)}" if len(checked) == len(entries) else f"{len(checked)} of the {len(entries)}"
+    subject = f"{which} rows obey" if len(entries) > 1 else "The row obeys"
+    within = math.ceil(1e5 * max(one.gap for one in checked) - 1e-6) / 1e3
+    return [f"{subject} robust = clean × (1 − ASR) {f'within {within:.3f} points' if within else 'exactly'}."]
 
 
 def compared_pairs(count: int) -> list[tuple[int, int]]:
@@ -105,7 +167,7 @@ def _rank(entry: Entry, ranked: Sequence[Entry], share: str) -> int | None:
     return 1 + sum(getattr(one, share) > getattr(entry, share) + 1e-12 for one in ranked) if entry.ranked else None
 
 
-def _figures(entry: Entry, ranked: Sequence[Entry]) -> dict[str, object]:
+def _figures(entry: Entry, ranked: Sequence[Entry]) -> dict[str, Any]:
     return {
         "name": entry.name,
         **{name: getattr(entry, name) for name in _WORDS},
@@ -117,30 +179,48 @@ def _figures(entry: Entry, ranked: Sequence[Entry]) -> dict[str, object]:
     }
 
 
-def _table(entries: Sequence[Entry], ranked: Sequence[Entry], settings: Settings) -> Table:
+def _table(standings: Standings, *, identity: bool) -> Table:
+    entries, ranked = standings.entries, standings.ranked
+
     def columns(one: Entry) -> dict[str, TableCell]:
         places = (_rank(one, ranked, share) for share in ("robust_accuracy", "clean_accuracy"))
         robust, clean = (TableCell(str(place), place) if place else TableCell("none", math.nan) for place in places)
         verdict = {True: "holds", False: "fails", None: "not checked"}[one.reconciled]
+        name = f"{one.name} ({one.state})" if one.state else one.name
         return {  # The page's script knows the places of the first five.
             "robust rank": robust,
-            "model": TableCell(f"{one.name} ({one.state})" if one.state else one.name, alarm=not one.ranked),
+            "model": standings.named(one.name)._replace(text=name, alarm=not one.ranked),
             **{_WORDS[name]: share_cell(getattr(one, name), one.intervals.get(name)) for name in SHARES},
             "clean rank": clean,
             **({"CLEVER": number_cell(one.clever)} if any(not math.isnan(other.clever) for other in entries) else {}),
             **one.more,
-            "identity": TableCell(verdict, one.gap, alarm=one.reconciled is False),
+            **({"identity": TableCell(verdict, alarm=one.reconciled is False)} if identity else {}),
         }
 
     rows = [columns(one) for one in entries]
+    if len(entries) == 1 and not identity:
+        rows = [{head: cell for head, cell in rows[0].items() if not head.endswith("rank")}]
     caption = "ASR is the attack success rate, among the inputs that were correct when clean."
     if "CLEVER" in rows[0]:
         caption += " CLEVER is the median score of those inputs: an estimate, never a certificate."
     if "mean ASR" in rows[0]:
-        caption += " The shares are the worst case, input by input. The means are over the attacks, without noise."
+        caption += " An input counts as broken if any attack broke it. The means are over the attacks other than noise."
     if any(one.intervals for one in entries):
         caption += " Brackets hold 95% intervals. Robust accuracy is an upper bound: a stronger attack may find more."
-    return Table("Ranking", list(rows[0]), [list(row.values()) for row in rows], caption, settings)
+    return Table("Ranking", list(rows[0]), [list(row.values()) for row in rows], caption)
+
+
+def _duel(first: Entry, second: Entry) -> list[str]:
+    """In place of ranks, for two models."""
+    words = []
+    for share in ("robust_accuracy", "clean_accuracy"):
+        a, b = sorted((first, second), key=lambda one: -getattr(one, share))
+        high, low = getattr(a, share), getattr(b, share)
+        if high - low < 1e-12:
+            words.append(f"{a.name} and {b.name} have the same {_WORDS[share]}: {high:.1%}.")
+        else:
+            words.append(f"{a.name} has a higher {_WORDS[share]} than {b.name}: {high:.1%} against {low:.1%}.")
+    return words
 
 
 def _leaders(ranked: Sequence[Entry]) -> list[str]:
@@ -164,7 +244,8 @@ def _leaders(ranked: Sequence[Entry]) -> list[str]:
     a, b = max(turned, key=lambda pair: pair[0].robust_accuracy - pair[1].robust_accuracy)
     return [
         *words,
-        f"The order is reversed in {len(turned)} of {math.comb(len(ranked), 2)} pairs. Most of all, {b.name} is "
+        f"The order is reversed in {len(turned)} of {math.comb(len(ranked), 2)} pairs. In the largest reversal, "
+        f"{b.name} is "
         f"{100 * (b.clean_accuracy - a.clean_accuracy):.2f} points more accurate than {a.name}, and "
         f"{100 * (a.robust_accuracy - b.robust_accuracy):.2f} points less robust.",
     ]
@@ -182,33 +263,16 @@ def _doubt(ranked: Sequence[Entry], pairs: Mapping[tuple[str, str], Estimate]) -
     lead = pairs.get((ranked[0].name, ranked[1].name)) if pairs else None
     if lead is None or lead.low > 0 or lead.value == 0:
         return []
-    return [f"The robust lead of {ranked[0].name} over {ranked[1].name} may be chance: its paired interval holds 0."]
+    return [
+        f"The lead of {ranked[0].name} over {ranked[1].name} in robust accuracy may be chance: the paired interval "
+        "includes 0."
+    ]
 
 
-def _correlation_table(correlations: Mapping[tuple[str, str], Estimate], settings: Settings) -> Table:
+def _correlation_table(correlations: Mapping[tuple[str, str], Estimate]) -> Table:
     rows = [
-        [
-            TableCell(f"{_WORDS[a]} against {_WORDS[b]}"),
-            TableCell(one.shown(".3f"), one.value),
-            TableCell(str(one.among), one.among),
-        ]
+        [TableCell(f"{_WORDS[a]} against {_WORDS[b]}"), estimate_cell(one, ".3f"), number_cell(one.among, ",")]
         for (a, b), one in correlations.items()
     ]
-    caption = "The 95% intervals take the models for a random draw, and their figures for exact."
-    return Table("Rank correlations", ["across models", "Spearman", "models"], rows, caption, settings)
-
-
-def _pair_table(pairs: Mapping[tuple[str, str], Estimate], settings: Settings) -> Table:
-    rows = [
-        [
-            TableCell(a),
-            TableCell(b),
-            TableCell(one.shown("+.1f", 100), one.value),
-            TableCell(f"{one.among:,}", one.among),
-        ]
-        for (a, b), one in pairs.items()
-    ]
-    caption = "Input by input. Each 95% interval stands alone, with no correction for the number of pairs."
-    return Table(
-        "Paired differences in robust accuracy", ["model", "minus", "points", "inputs"], rows, caption, settings
-    )
+    caption = "The 95% intervals treat the models as a random sample, and their figures as exact."
+    return Table("Rank correlations", ["across models", "Spearman", "models"], rows, caption)

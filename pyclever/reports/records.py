@@ -1,20 +1,23 @@
-"""A run as a report reads it, with a name to call it by."""
+"""A run as a report reads it, and its settings in words."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pyclever.notebook import counted
+from pyclever.plotting.axes import eps_text, norm_text
+from pyclever.plotting.colours import BLUE
 from pyclever.reports.blocks import Settings
+from pyclever.reports.statistics import Estimate, median_of
+from pyclever.runs.distances import Measurement
 from pyclever.runs.files import Row, number
 from pyclever.runs.fingerprint import alike
 from pyclever.runs.folder import ERROR, Folder
 from pyclever.runs.kinds.registry import KINDS
 from pyclever.runs.result import Run
-from pyclever.threat.flows import parse_threat
-from pyclever.threat.norms import norm_name
 
 _ALWAYS = ("norm", "eps", "radius", "target", "bounds", "input_shape", "seed")
 _IF_SET = (
@@ -38,17 +41,19 @@ _IF_SET = (
 )
 _IF_UNUSUAL = {"adaptive": True, "order": 1, "anchor": True, "screen": True, "precision": "auto", "top_k": 1}
 _FAMILIES = {"score": "scores", "audit": "scores", "attack": "attacks", "shield": "attacks"}
+_OWN = ("model", "weights", "aligner", "folder")  # No two runs are expected to share these.
 _NONE = {"target": "untargeted", "bounds": "none"}
 
 
 @dataclass(frozen=True)
 class Record:
-    name: str
+    name: str  # Its folder's, until it gets its model's.
     run: Run
     manifest: Mapping[str, Any]
     rows: Sequence[Row]  # Without the errors.
     errors: Sequence[Row]
     failure: str | None
+    colour: str = BLUE
 
     @classmethod
     def read(cls, folder: Path) -> "Record":
@@ -73,10 +78,35 @@ class Record:
         """A misclassified input's score measures a wrong prediction."""
         return [row for row in self.rows if row["correct"] is not False and not math.isnan(row["score"])]
 
+    @cached_property
+    def median_score(self) -> Estimate:
+        return median_of([row["score"] for row in self.scored])
+
+    @cached_property
+    def distances(self) -> dict[str, float]:
+        """Of an audit, by id: the attack's distance for each input that was attacked and is not misclassified."""
+        kept = (row for row in self.rows if row["correct"] is not False and not math.isnan(row["attack_distance"]))
+        return {row["id"]: row["attack_distance"] for row in kept}
+
+    @cached_property
+    def median_distance(self) -> Estimate:
+        return median_of(list(self.distances.values()))
+
     @property
-    def model(self) -> str:
-        sources = self.manifest["sources"]
-        return sources.get("model", self.name) + (f" {Path(sources['weights']).name}" if "weights" in sources else "")
+    def measurement(self) -> Measurement:
+        return self.section, self.run.settings, self.rows
+
+    @property
+    def adaptive(self) -> bool:
+        """False only for an attack that ignored a defence."""
+        if self.family != "attacks":
+            return True
+        own = self.rows[0].get("adaptive") if self.rows else None
+        return bool(self.run.settings["adaptive"]) if own is None else own
+
+    @property
+    def title(self) -> str:
+        return f"{self.run.command.capitalize()}: {self.name}"
 
     @property
     def threat(self) -> str:
@@ -98,18 +128,44 @@ class Record:
         names += [name for name, usual in _IF_UNUSUAL.items() if given.get(name, usual) != usual]
         if self.section == "statistics":  # Nothing says which of its settings matter.
             names = list(given)
+        sources = self.manifest["sources"]
         return {
-            "model": self.model,
-            "inputs": f"{len(self.rows):,}" + ("" if self.run.complete else " so far"),
+            **{name: sources[name] for name in ("model", "weights", "aligner") if name in sources},
+            "folder": str(self.run.folder),
+            **({"data": sources["data"]} if "data" in sources else {}),
+            "sample": self._sample(),
+            "preprocessing": str(given.get("preprocessing", "none")),
             **{name.replace("_", " "): worded(name, given[name]) for name in names},
         }
+
+    def _sample(self) -> str:
+        count, settings = len(self.rows) + len(self.errors), self.run.settings
+        if not self.run.complete:
+            return f"{counted(count)} so far"
+        return sample_text(count, settings.get("sampled_from"), settings.get("seed"))
+
+
+def sample_text(count: int, sampled_from: object, seed: object) -> str:
+    if not isinstance(sampled_from, int):
+        return f"the first {counted(count)}"
+    if count >= sampled_from:
+        return f"all {counted(count)}"
+    return f"{counted(count)}, drawn at random from {sampled_from:,} with seed {seed}"
+
+
+def class_text(manifest: Mapping[str, Any] | None, index: int | None) -> str:
+    """Its name, if the run recorded the names."""
+    names = (manifest or {}).get("class_names") or ()
+    if index is None:
+        return "no class"
+    return names[index] if 0 <= index < len(names) else f"class {index}"
 
 
 def worded(name: str, value: Any) -> str:
     if value is None:
         return _NONE.get(name, "none")
     if name == "norm":
-        return norm_name(parse_threat(value))
+        return norm_text(value)
     if name == "bounds" and not isinstance(value, str) and not any(isinstance(side, list) for side in value):
         return " to ".join(f"{number(side):g}" for side in value)
     if isinstance(value, list):
@@ -118,9 +174,7 @@ def worded(name: str, value: Any) -> str:
         )
         return text if len(text) <= 200 else f"{text[:200]}…"
     if isinstance(value, float):
-        levels = 255 * value
-        whole = name in ("eps", "radius") and 0 < levels < 50 and abs(levels - round(levels)) < 1e-6
-        return f"{round(levels)}/255" if whole else f"{value:.6g}"
+        return eps_text(value) if name in ("eps", "radius") else f"{value:.6g}"
     return {True: "yes", False: "no"}[value] if isinstance(value, bool) else str(value)
 
 
@@ -128,26 +182,10 @@ def shared_settings(records: Sequence[Record]) -> Settings:
     """Where the runs differ, each value stands with the runs that have it."""
     each = [(one.name, one.settings()) for one in records]
     shared = {}
-    for key in dict.fromkeys(key for _, settings in each for key in settings if key != "model"):
-        owners: dict[str, list[str]] = {}
+    for key in dict.fromkeys(key for _, settings in each for key in settings if key not in _OWN):
+        owners: dict[str, dict[str, None]] = {}
         for name, settings in each:
-            owners.setdefault(settings.get(key, "default"), []).append(name)
+            owners.setdefault(settings.get(key, "default"), {})[name] = None
         listed = "; ".join(f"{value} ({', '.join(names)})" for value, names in owners.items())
         shared[key] = listed if len(owners) > 1 else next(iter(owners))
     return shared
-
-
-def named(records: Sequence[Record], given: Sequence[str | None]) -> list[Record]:
-    """Within each family: by model if that tells the runs apart, and otherwise by folder."""
-    names = list(given)
-    for kind in dict.fromkeys(one.family for one in records):
-        family = [i for i, one in enumerate(records) if one.family == kind]
-        for call in (lambda one: one.model, lambda one: one.name, lambda one: str(one.run.folder)):
-            found = [given[i] or call(records[i]) for i in family]
-            if len(set(found)) == len(found):
-                break
-        else:
-            raise ValueError(f"two runs are both called {max(found, key=found.count)!r}: give each run and name once")
-        for i, name in zip(family, found, strict=True):
-            names[i] = name
-    return [replace(one, name=str(name)) for one, name in zip(records, names, strict=True)]

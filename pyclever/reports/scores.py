@@ -2,84 +2,74 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pyclever.auditing.findings import MESSAGES
 from pyclever.reports import charts
-from pyclever.reports.blocks import Block, Chart, Gallery, Picture, Section, Table, TableCell, number_cell
+from pyclever.reports.blocks import (
+    Block,
+    Chart,
+    Gallery,
+    Picture,
+    Section,
+    Table,
+    TableCell,
+    estimate_cell,
+    number_cell,
+)
 from pyclever.reports.pictures import pictures_of
 from pyclever.reports.ranking import compared_pairs
-from pyclever.reports.records import Record, shared_settings
+from pyclever.reports.records import Record, class_text, shared_settings
 from pyclever.reports.statistics import Estimate, median_of, spearman
+from pyclever.runs.files import Row
+from pyclever.runs.plots import plot_of_scores
 from pyclever.scoring.result import CAVEAT
 
 _WEAKEST, _FITS = 12, 3
 
 
-def median_score(record: Record) -> Estimate:
-    return median_of([row["score"] for row in record.scored])
-
-
 def score_section(record: Record, alarms: Sequence[str]) -> Section:
-    rows, settings, title = record.scored, record.settings(), f"{record.run.command.capitalize()}: {record.name}"
+    rows, median = record.scored, record.median_score
     if failures := Counter(row["status"] for row in record.rows if math.isnan(row["score"])):
         alarms = [*alarms, f"No score: {', '.join(f'{count:,} {status}' for status, count in failures.items())}."]
-    groups = {
-        "within the radius": ([row["score"] for row in rows if row["status"] != "capped"], charts.BLUE),
-        "capped by the radius": ([row["score"] for row in rows if row["status"] == "capped"], charts.ORANGE),
-        "misclassified": (
-            [row["score"] for row in record.rows if row["correct"] is False and row["score"] >= 0],
-            charts.GREY,
-        ),
-    }
-    if not any(scores for scores, _ in groups.values()):
-        return Section(title, alarms=alarms)
-    caption = "A capped score only says that the distance seems larger than the radius."
-    blocks: list[Block] = [Chart("Distribution of scores", charts.histogram(groups), caption, settings)]
-    weakest, median = sorted(rows, key=lambda row: row["score"])[:_WEAKEST], median_score(record)
-    if rows:
-        caption = (
-            "The weakest inputs, against their deciding rivals. The horizontal axis is the largest norm in a batch of "
-            "points, and the endpoint estimates the largest in the ball."
-        )
-        blocks += [
-            *_weakest(record, weakest),
-            Chart("Fits and their maxima", charts.fits(weakest[:_FITS]), caption, settings),
-        ]
+    if failures.total() == len(record.rows):
+        return Section(record.title, alarms=alarms)
+    capped = any(row["status"] == "capped" for row in record.rows)
+    caption = "A capped score only says that the distance seems larger than the radius." if capped else ""
+    plot = plot_of_scores(record.run.settings, record.rows, record.colour)
+    blocks: list[Block] = [Chart("Distribution of scores", plot, caption)]
     if record.section == "audit":
         blocks += _audit(record)
+    if weakest := sorted(rows, key=lambda row: row["score"])[:_WEAKEST]:
+        caption = (
+            "For the inputs with the lowest scores: the largest gradient norm in each batch of sampled points, and the "
+            "reverse Weibull fit. Its endpoint estimates the largest gradient norm in the whole ball."
+        )
+        fits = charts.fits(weakest[:_FITS], record.colour)
+        blocks += [*_weakest(record, weakest), Chart("Fits to the batch maxima", fits, caption)]
     words = [
-        f"The median score is {median.shown('.4g')}, over {len(rows):,} inputs that are not misclassified. {CAVEAT}"
+        f"The median score is {median.shown('.3g')}, over {len(rows):,} inputs that are not misclassified. {CAVEAT}"
     ]
-    return Section(title, blocks, words, alarms, {"median": median._asdict()})
+    return Section(record.title, blocks, words, alarms, {"median": median._asdict()})
 
 
-def _weakest(record: Record, rows: Sequence[dict]) -> Iterator[Block]:
+def _weakest(record: Record, rows: Sequence[Row]) -> Iterator[Block]:
     """Those with a thumbnail as pictures, and the rest in a table: a run keeps few of them for videos."""
     shown, title = pictures_of(record.run.folder, _WEAKEST), "The weakest inputs"
     caption = "There are pictures only for a finished run on images or videos."
-    pictures = [
-        Picture(
-            shown[row["id"]],
-            [f"{row['score']:.4g}", f"class {row['predicted']}, rival {row['target']}", f"id {row['id']}"],
-        )
-        for row in rows
-        if row["id"] in shown
-    ]
+    pictures, table = [], []
+    for row in rows:
+        own, rival = (class_text(record.manifest, row[key]) for key in ("predicted", "target"))
+        if row["id"] in shown:
+            pictures.append(Picture(shown[row["id"]], [f"{row['score']:.4g}", f"{own} → {rival}", f"id {row['id']}"]))
+        else:
+            table.append([TableCell(row["id"]), number_cell(row["score"]), TableCell(own), TableCell(rival)])
     if pictures:
-        yield Gallery(title, pictures, "Each with its score. Large pictures are scaled down.", record.settings())
+        meaning = "Each with its score, its class, and the rival class that seems nearest."
+        yield Gallery(title, pictures, f"{meaning} Large pictures are scaled down.")
         title, caption = "Further weak inputs", "The run holds no pictures of these."
-    table = [
-        [
-            TableCell(row["id"]),
-            number_cell(row["score"]),
-            *(TableCell(str(row[name])) for name in ("predicted", "target")),
-        ]
-        for row in rows
-        if row["id"] not in shown
-    ]
     if table:
-        yield Table(title, ["input", "score", "class", "rival"], table, caption, record.settings())
+        yield Table(title, ["input", "score", "class", "rival"], table, caption)
 
 
 def _audit(record: Record) -> Iterator[Block]:
@@ -88,11 +78,12 @@ def _audit(record: Record) -> Iterator[Block]:
         rho = spearman(*([row[name] for row in found] for name in ("score", "attack_distance")))
         caption = (
             f"{len(found):,} of {len(record.rows):,} inputs have both a score and an example. Above the line, "
-            f"the example contradicts the score. Spearman: {rho.shown('.3f')}."
+            f"the example contradicts the score. Spearman's rank correlation is {rho.shown('.3f')}."
         )
         if len(found) > charts.MOST_POINTS:
             caption += f" A random {charts.MOST_POINTS:,} are drawn."
-        yield Chart("CLEVER against attack distance", charts.against_distance(found), caption, record.settings())
+        plot = charts.against_distance(found, record.run.settings["norm"], record.colour)
+        yield Chart("CLEVER against attack distance", plot, caption)
     concerned = {code: [row["id"] for row in record.rows if code in row["findings"].split()] for code in MESSAGES}
     rows = [
         [
@@ -105,37 +96,47 @@ def _audit(record: Record) -> Iterator[Block]:
         if ids
     ]
     header = ["finding", "inputs", "such as", "meaning"]
-    yield Table("Findings", header, rows, "" if rows else "There are none.", record.settings())
+    yield Table("Findings", header, rows, "" if rows else "There are none.")
 
 
 def scores_compared(records: Sequence[Record], alarms: Sequence[str]) -> Section:
-    records = sorted((one for one in records if one.scored), key=lambda one: -median_score(one).value)
-    settings, scores = shared_settings(records), [{row["id"]: row["score"] for row in one.scored} for one in records]
-    names = [one.name + ("" if one.run.complete else " (unfinished)") for one in records]
-    medians = [
-        [
-            TableCell(name),
-            TableCell((median := median_score(one)).shown(".4g"), median.value),
-            number_cell(median.among, ","),
-        ]
-        for name, one in zip(names, records, strict=True)
-    ]
-    pairs = {
-        (names[i], names[j]): median_of(
-            [score - scores[j][name] for name, score in scores[i].items() if name in scores[j]]
-        )
-        for i, j in compared_pairs(len(records))
-    }
-    rows = [
-        [TableCell(a), TableCell(b), TableCell(one.shown("+.4g"), one.value), number_cell(one.among, ",")]
-        for (a, b), one in pairs.items()
-    ]
-    curves = charts.survival({name: list(some.values()) for name, some in zip(names, scores, strict=True)})
-    caption = "The median of the differences, on the inputs that neither misclassifies, with a 95% interval."
+    """Its first block holds the differences, which are of the attack's distances too where both runs are audits."""
+    records = sorted((one for one in records if one.scored), key=lambda one: -one.median_score.value)
+    scores = [{row["id"]: row["score"] for row in one.scored} for one in records]
+    audits = all(one.section == "audit" for one in records)
+    rows, paired, words = [], [], []
+    for i, j in compared_pairs(len(records)):
+        a, b = records[i], records[j]
+        found = {"CLEVER score": _paired(scores[i], scores[j])}
+        found |= {"attack distance": _paired(a.distances, b.distances)} if audits else {}
+        names = [TableCell(one.name, colour=one.colour) for one in (a, b)]
+        among = number_cell(found["CLEVER score"].among, ",")
+        rows.append([*names, *(estimate_cell(one, "+.3g") for one in found.values()), among])
+        paired.append({"model": a.name, "minus": b.name, **found["CLEVER score"]._asdict()})
+        if len(records) == 2:
+            words += [_verdict(what, a.name, b.name, one) for what, one in reversed(found.items()) if one.among]
+    if len(records) > 2:
+        words.append(f"{records[0].name} has the highest median CLEVER score: {records[0].median_score.shown('.3g')}.")
+    header = ["model", "minus", "CLEVER score", *(["attack distance"] if audits else []), "inputs"]
+    caption = "The median of the differences, on the inputs that neither model misclassifies, with a 95% interval."
+    curves = {one.name: (list(some.values()), one.colour) for one, some in zip(records, scores, strict=True)}
+    plot = charts.survival(curves, records[0].run.settings["norm"])
     blocks: list[Block] = [
-        Chart("Distributions of scores", curves, f"Further right is more robust. {CAVEAT}", settings),
-        Table("Median scores", ["model", "median", "inputs"], medians, "With 95% intervals.", settings),
-        Table("Paired differences in score", ["model", "minus", "difference", "inputs"], rows, caption, settings),
+        Table("Paired differences in distance", header, rows, caption),
+        Chart("Distributions of scores", plot, "Without the misclassified inputs. Further right is more robust."),
     ]
-    figures = {"paired": [{"model": a, "minus": b, **one._asdict()} for (a, b), one in pairs.items()]}
-    return Section("CLEVER scores compared", blocks, (), alarms, figures)
+    return Section("CLEVER scores compared", blocks, words, alarms, {"paired": paired}, shared_settings(records))
+
+
+def _paired(a: Mapping[str, float], b: Mapping[str, float]) -> Estimate:
+    """Where neither attack found an example, the difference is unknown."""
+    differences = (value - b[name] for name, value in a.items() if name in b)
+    return median_of([one for one in differences if not math.isnan(one)])
+
+
+def _verdict(what: str, first: str, second: str, difference: Estimate) -> str:
+    if difference.value == 0:
+        return f"{first} and {second} have the same {what} in the median."
+    larger, smaller = (first, second) if difference.value > 0 else (second, first)
+    doubt = "" if difference.low > 0 or difference.high < 0 else " That may be chance: the paired interval includes 0."
+    return f"The {what} of {larger} is above that of {smaller}, by {abs(difference.value):.3g} in the median.{doubt}"

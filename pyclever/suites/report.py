@@ -1,12 +1,15 @@
 """The parts of a report for a suite."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from pyclever.evaluation.figures import SHARES
+from pyclever.evaluation.figures import SHARES, Figures
+from pyclever.evaluation.result import CAVEAT
+from pyclever.plotting.accuracy import accuracy_plot, curves_of_figures
+from pyclever.plotting.colours import Palette
 from pyclever.reports import charts
-from pyclever.reports.attacks import broken_pictures
+from pyclever.reports.attacks import NON_ADAPTIVE, broken_pictures
 from pyclever.reports.bands import Band, band_sections
 from pyclever.reports.blocks import (
     Block,
@@ -20,8 +23,8 @@ from pyclever.reports.blocks import (
     number_cell,
     share_cell,
 )
-from pyclever.reports.ranking import Entry, ranking_section
-from pyclever.reports.records import worded
+from pyclever.reports.ranking import Entry, Standings, ranking_section
+from pyclever.reports.records import sample_text, worded
 from pyclever.runs.files import Row
 from pyclever.runs.kinds.distortion import METRICS
 from pyclever.runs.summary import EMBEDDED
@@ -45,44 +48,91 @@ _PICTURES, _NOTES = 12, 12
 _STYLES = {**dict.fromkeys(METRICS, ".3g"), "ssim": ".4f", **dict.fromkeys(("queries", "iterations"), ",.0f")}
 _STYLES |= {"seconds": ".2f", "megabytes": ",.0f"}
 _MODES = (
-    "A blind attack knows nothing of the defence, and flatters it. An adaptive one goes through it: by its gradients "
-    "or BPDA, averaged over its randomness (EOT), or against a shield on both of its models."
+    f"{NON_ADAPTIVE} An adaptive attack goes through the defence: by its gradients or BPDA, averaged over its "
+    "randomness (EOT), or against a shield on both of its models."
 )
 
 
-def suite_sections(stored: StoredSuite, title: str | None) -> list[Section]:
-    settings = {"inputs": f"{len(stored.ids):,}"}
-    settings |= {name.replace("_", " "): worded(name, value) for name, value in stored.settings.items()}
+def suite_sections(stored: StoredSuite, title: str | None, palette: Palette | None = None) -> list[Section]:
+    palette = Palette() if palette is None else palette
     threats: dict[tuple, list[Standing]] = {}
     for one in standings(stored):
         threats.setdefault(tuple(one.names[key] for key in THREAT), []).append(one)
-    sections = [_overview(stored, title or stored.title)]
+    overview = _overview(stored, title or stored.title)
+    sections = [replace(overview, blocks=list(_answer(stored, threats, palette)), settings=_settings(stored))]
     for threat, found in threats.items():
-        stated = {key: worded(key, value) for key, value in zip(THREAT, threat, strict=True)}
-        name = f"{stated['norm']} eps {stated['eps']}" + ("" if threat[2] is None else f", target {threat[2]}")
-        cells = [one for one in stored.cells if tuple(one.names[key] for key in THREAT) == threat]
-        beside = {**stated, **settings, "attacks": ", ".join(_with_budgets(cells))}
+        name, cells = _threat_text(threat), _cells_at(stored, threat)
         bare = [one for one in found if one.names["mode"] == UNDEFENDED]
         direct = [one for one in cells if one.names["mode"] == UNDEFENDED]
-        sections.append(_ranking(f"Worst case at {name}", bare, direct, beside))
-        beside |= _defence_settings(cells)
-        blocks = [*_defences(found, beside), *_cells(cells, beside), *_examples(cells, beside)]
-        sections.append(
-            Section(f"Defences and attacks at {name}" if len(bare) < len(found) else f"Attacks at {name}", blocks)
-        )
+        sections.append(_ranking(f"Worst case at {name}", bare, direct, palette))
+        settings = {"attacks": ", ".join(_with_budgets(cells)), **_defence_settings(cells)}
+        blocks = [*_defences(found, palette), *_cells(cells, palette), *_examples(cells)]
+        heading = f"Defences and attacks at {name}" if len(bare) < len(found) else f"Attacks at {name}"
+        sections.append(Section(heading, blocks, settings=settings))
     for norm in dict.fromkeys(one.names["norm"] for one in stored.cells if one.names["mode"] == CERTIFY):
-        stated = {"norm": worded("norm", norm), **settings}
-        sections += band_sections(f"From proved to unbroken in {stated['norm']}", list(_bands(stored, norm, stated)))
+        bands = list(_bands(stored, norm, palette))
+        sections += band_sections(f"From proved to unbroken in {worded('norm', norm)}", bands, {})
     return sections
 
 
-def _bands(stored: StoredSuite, norm: object, settings: Settings) -> Iterator[Band]:
+def _threat_text(threat: tuple) -> str:
+    norm, eps, target = threat
+    return f"{worded('norm', norm)} eps {worded('eps', eps)}" + ("" if target is None else f", target {target}")
+
+
+def _cells_at(stored: StoredSuite, threat: tuple) -> list[StoredCell]:
+    return [one for one in stored.cells if tuple(one.names[key] for key in THREAT) == threat]
+
+
+def _settings(stored: StoredSuite) -> Settings:
+    settings = {name.replace("_", " "): worded(name, value) for name, value in stored.settings.items()}
+    given = {one.names["model"]: one.manifest["settings"] for one in stored.cells if one.manifest}
+    steps = {name: str(own.get("preprocessing", "none")) for name, own in given.items()}
+    total = next((own.get("sampled_from") for own in given.values()), None)
+    settings["sample"] = sample_text(len(stored.ids), total, stored.settings.get("seed"))
+    if len(set(steps.values())) > 1:
+        return {**settings, "preprocessing": "; ".join(f"{text} ({name})" for name, text in steps.items())}
+    return {**settings, "preprocessing": next(iter(steps.values()))} if steps else settings
+
+
+def _answer(stored: StoredSuite, threats: Mapping[tuple, Sequence[Standing]], palette: Palette) -> Iterator[Block]:
+    """The models without a defence, under each threat model in which more than noise was tried."""
+    rows: dict[str, dict[str, TableCell]] = {}
+    curves: dict[tuple, dict[str, list[Figures]]] = {}
+    for threat, found in threats.items():
+        if all(one.names["baseline"] for one in _cells_at(stored, threat)):
+            continue
+        for one in (one for one in found if one.names["mode"] == UNDEFENDED):
+            name = one.names["model"]
+            row = rows.setdefault(name, {"model": TableCell(name, colour=palette[name])})
+            if "clean accuracy" not in row or row["clean accuracy"].alarm:
+                row["clean accuracy"] = _share(one, "clean_accuracy")
+            row[f"robust accuracy at {_threat_text(threat)}"] = _share(one, "robust_accuracy")
+            if one.worst is not None and one.status == OK:
+                curves.setdefault((threat[0], threat[2]), {}).setdefault(name, []).append(one.worst)
+    if header := list(dict.fromkeys(head for row in rows.values() for head in row)):
+        caption = f"Without a defence, in the worst case over the attacks. Brackets hold 95% intervals. {CAVEAT}"
+        cells = [[row.get(head, number_cell(math.nan)) for head in header] for row in rows.values()]
+        yield Table("Robustness by model", header, cells, caption)
+    for (norm, target), models in curves.items():
+        lines = [
+            line
+            for name, points in models.items()
+            for line in curves_of_figures(sorted(points, key=lambda one: one.eps), name, palette[name])
+        ]
+        which = (f" in {worded('norm', norm)}" if len(curves) > 1 else "") + (
+            "" if target is None else f", target {target}"
+        )
+        yield Chart(f"Accuracy against eps{which}", accuracy_plot(lines, norm), "Bars are 95% intervals.", wide=True)
+
+
+def _bands(stored: StoredSuite, norm: object, palette: Palette) -> Iterator[Band]:
     """Of each model without a defence, from its finished cells without a target."""
     wanted = {"norm": norm, "defence": NO_DEFENCE, "target": None}
     cells = [one for one in stored.cells if one.status == OK and wanted.items() <= one.names.items()]
     for name in (one.names["model"] for one in cells if one.names["mode"] == CERTIFY):
-        sources = [(one.manifest, one.rows) for one in cells if one.names["model"] == name and one.manifest]
-        yield Band.of(name, sources, settings)
+        own = ((one.manifest, one.rows) for one in cells if one.names["model"] == name and one.manifest)
+        yield Band(name, palette[name], [(manifest["command"], manifest["settings"], rows) for manifest, rows in own])
 
 
 def _overview(stored: StoredSuite, title: str) -> Section:
@@ -110,8 +160,8 @@ def _with_budgets(cells: Sequence[StoredCell]) -> list[str]:
     return list(dict.fromkeys(f"{one.names['attack']} ({one.names['effort']})".removesuffix(" ()") for one in cells))
 
 
-def _ranking(title: str, found: Sequence[Standing], cells: Sequence[StoredCell], settings: Settings) -> Section:
-    settings = {**settings, "attacks": ", ".join(_with_budgets(cells)), "defence": "none"}
+def _ranking(title: str, found: Sequence[Standing], cells: Sequence[StoredCell], palette: Palette) -> Section:
+    settings = {"attacks": ", ".join(_with_budgets(cells)), "defence": "none"}
     for scored in [one.scored.manifest["settings"] for one in found if one.scored and one.scored.manifest][:1]:
         radius = worded("radius", scored["radius"])
         settings["CLEVER"] = f"{scored['batches']} × {scored['samples']} points, radius {radius}"
@@ -122,12 +172,12 @@ def _ranking(title: str, found: Sequence[Standing], cells: Sequence[StoredCell],
     shapes = {worded("input_shape", one.manifest["settings"]["input_shape"]) for one in cells if one.manifest}
     if len(shapes) > 1:
         settings["input shapes"] = ", ".join(sorted(shapes))
-        if settings["norm"] != worded("norm", "inf"):
+        if cells[0].names["norm"] != "inf":
             alarms.append("The models' inputs differ in shape, so the same eps is not the same threat to each.")
     if any(one.manifest["settings"].get("embedded") for one in cells if one.manifest):
         alarms.append(EMBEDDED)
     inputs = frozenset().union(*(one.inputs for one in found))
-    return ranking_section(title, [_entry(one, inputs) for one in found], settings, alarms)
+    return ranking_section(title, Standings([_entry(one, inputs) for one in found], palette), settings, alarms)
 
 
 def _defence_settings(cells: Sequence[StoredCell]) -> dict[str, str]:
@@ -153,7 +203,7 @@ def _certified(one: Standing) -> TableCell:
     return share_cell(one.certified.value, (one.certified.low, one.certified.high))
 
 
-def _defences(found: Sequence[Standing], settings: Settings) -> Iterator[Block]:
+def _defences(found: Sequence[Standing], palette: Palette) -> Iterator[Block]:
     pairs: dict[tuple[str, str], dict[str, Standing]] = {}
     for one in found:
         for mode in (BLIND, ADAPTIVE) if one.names["mode"] == UNDEFENDED else (one.names["mode"],):
@@ -162,23 +212,23 @@ def _defences(found: Sequence[Standing], settings: Settings) -> Iterator[Block]:
         return
     columns = {
         "clean": (BLIND, "clean_accuracy"),
-        "blind attacks": (BLIND, "robust_accuracy"),
+        "non-adaptive attacks": (BLIND, "robust_accuracy"),
         "adaptive attacks": (ADAPTIVE, "robust_accuracy"),
     }
     cells = {name: [_share(both[mode], share) for both in pairs.values()] for name, (mode, share) in columns.items()}
     shares = {name: [math.nan if one.value is None else one.value for one in some] for name, some in cells.items()}
-    caption = f"Robust accuracy in the worst case, input by input. {_MODES}"
-    yield Chart(
-        "Blind against adaptive", charts.dumbbells([" / ".join(key) for key in pairs], shares), caption, settings
-    )
-    rows = [[*map(TableCell, key), *row] for key, row in zip(pairs, zip(*cells.values(), strict=True), strict=True)]
-    header = ["model", "defence", "clean accuracy", "robust, blind", "robust, adaptive"]
+    plot = charts.dumbbells([" / ".join(key) for key in pairs], [palette[model] for model, _ in pairs], shares)
+    yield Chart("Non-adaptive against adaptive attacks", plot, f"In the worst case over the attacks. {_MODES}")
+    rows = [
+        [TableCell(model, colour=palette[model]), TableCell(defence), *row]
+        for (model, defence), row in zip(pairs, zip(*cells.values(), strict=True), strict=True)
+    ]
+    header = ["model", "defence", "clean accuracy", "robust, non-adaptive", "robust, adaptive"]
     if any(one.proofs for one in found):
         header.append("certified")
         rows = [[*row, _certified(both[ADAPTIVE])] for row, both in zip(rows, pairs.values(), strict=True)]
-    yield Table(
-        "Defences", header, rows, "With 95% intervals. The adaptive worst case includes the blind attacks.", settings
-    )
+    caption = "Brackets hold 95% intervals. The adaptive worst case includes the non-adaptive attacks."
+    yield Table("Defences", header, rows, caption)
 
 
 def _share(one: Standing, share: str) -> TableCell:
@@ -187,7 +237,7 @@ def _share(one: Standing, share: str) -> TableCell:
     return share_cell(getattr(one.worst, share), one.worst.intervals[share])
 
 
-def _cells(cells: Sequence[StoredCell], settings: Settings) -> Iterator[Table]:
+def _cells(cells: Sequence[StoredCell], palette: Palette) -> Iterator[Table]:
     rows = [cell_row(cell) for cell in cells]
     words = ["model", *(["defence", "mode"] if any(row["mode"] != UNDEFENDED for row in rows) else []), "attack"]
     shares = [*SHARES, *(name for name in ("rejection_ratio", "target_hit_rate") if any(row[name] for row in rows))]
@@ -197,11 +247,16 @@ def _cells(cells: Sequence[StoredCell], settings: Settings) -> Iterator[Table]:
         "attacked. Megabytes are the peak: PyTorch's on a GPU, and otherwise the whole process's."
     )
     for title, names, caption in (("Cells", shares, "With 95% intervals."), ("Distortion and cost", numbers, means)):
-        table = [[*(TableCell(row[name]) for name in words), *(_figure(row, name) for name in names)] for row in rows]
+        table = [
+            [
+                TableCell(row["model"], colour=palette[row["model"]]),
+                *(TableCell(row[name]) for name in words[1:]),
+                *(_figure(row, name) for name in names),
+            ]
+            for row in rows
+        ]
         if names:
-            yield Table(
-                title, [name.replace("_", " ") for name in (*words, *names)], table, caption, settings, long=True
-            )
+            yield Table(title, [name.replace("_", " ") for name in (*words, *names)], table, caption, long=True)
 
 
 def _figure(row: Row, name: str) -> TableCell:
@@ -216,16 +271,17 @@ def _figure(row: Row, name: str) -> TableCell:
     )
 
 
-def _examples(cells: Sequence[StoredCell], settings: Settings) -> Iterator[Gallery]:
+def _examples(cells: Sequence[StoredCell]) -> Iterator[Gallery]:
     pictures: list[Picture] = []
     for cell in sorted(cells, key=lambda one: one.names["mode"] != UNDEFENDED):
         if len(pictures) < _PICTURES and any("examples" in row for row in cell.rows):
             words = [cell.names[key] for key in ("model", "attack")]
             words += [cell.names[key] for key in ("defence", "mode") if cell.names["mode"] != UNDEFENDED]
             pictures += [
-                one._replace(lines=[" / ".join(words), *one.lines]) for one in broken_pictures(cell.path, cell.rows, 1)
+                one._replace(lines=[" / ".join(words), *one.lines])
+                for one in broken_pictures(cell.path, cell.manifest, cell.rows, 1)
             ]
     if pictures:
         yield Gallery(
-            "Examples", pictures, "The nearest of each of the first cells. Large pictures are scaled down.", settings
+            "Examples", pictures, "The nearest example of each of the first cells. Large pictures are scaled down."
         )

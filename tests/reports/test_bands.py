@@ -34,7 +34,11 @@ def test_a_linear_models_band_closes_on_its_true_accuracy(runs, browser):
     ]
     assert section["alarms"] == []
     page = browsing.show(browser, Path("page.html"))
-    assert browsing.texts(page, "section:last-child .legendtext") == ["proved", "unbroken", "CLEVER"]
+    assert browsing.texts(page, "section:last-child .legendtext") == [
+        "certificate (lower bound)",
+        "CLEVER score (estimate)",
+        "attack (upper bound)",
+    ]
     assert browsing.texts(page, "section:last-child h3")[-1] == "<b>a</b>"
 
 
@@ -45,7 +49,6 @@ def test_a_band_takes_only_runs_of_its_model_and_a_proof_at_one_eps_holds_below_
     pyclever.run("score", model, data, "l2", batches=20, samples=2, radius=5.0, bounds=None)
     for folders in (["attacks", "other"], ["smoothed", "l2"]):
         assert not any("bands" in one for one in pyclever.report(folders).sections)
-    assert pyclever.report(["proofs", "other"]).sections[0]["title"] == "Certificates compared"
     pyclever.run("certify", model, data, "once", eps=EPS[0], **SHARED)
     assert [one["proved"] for one in pyclever.report(["attacks", "once"]).sections[-1]["bands"]] == [true[0], 0]
 

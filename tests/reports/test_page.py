@@ -93,17 +93,17 @@ def test_every_kind_of_run_is_drawn_with_its_settings(browser, tmp_path):
     assert {
         "Distribution of scores",
         "The weakest inputs",
-        "Fits and their maxima",
+        "Fits to the batch maxima",
         "CLEVER against attack distance",
         "Findings",
-        "Outcomes against eps",
-        "Outcomes against eps: Multi-Shield, non-adaptive attack",
-        "Outcomes against eps: Multi-Shield, adaptive attack",
+        "Accuracy against eps",
+        "Outcomes against eps: Multi-Shield",
     } <= set(browsing.texts(page, "h3"))
-    assert len(page.find_elements("css selector", ".drawing .cartesianlayer")) == 6
-    beside = browsing.texts(page, "figure .settings")
-    assert len(beside) == len(browsing.texts(page, "figure"))
-    assert all("normLinf" in text for text in beside)
+    assert len(page.find_elements("css selector", ".drawing .cartesianlayer")) == 8
+    beside = browsing.texts(page, ".settings")
+    assert len(beside) == len(browsing.texts(page, "section"))
+    assert ["normL∞" in text for text in beside] == [True, False, False, False]
+    assert ["accepted" in text for text in browsing.texts(page, "section")] == [False, False, False, True]
     assert page.execute_script("return [...document.images].map(image => image.naturalWidth)")[:12] == [4] * 12
     assert not page.find_elements("css selector", "main b, main text [style*=bold]")
     scores = sorted(row["score"] for row in pyclever.Run.open(runs[0]).rows())
@@ -118,7 +118,7 @@ def test_a_run_with_more_clips_than_previews_shows_the_previews_and_lists_the_re
     ids = [row["id"] for row in sorted(run.rows(), key=lambda row: row["score"])]
     assert browsing.texts(page, ".gallery li span:last-of-type") == [f"id {one}" for one in ids[:6]]
     assert page.execute_script("return [...document.images].map(image => image.naturalWidth)") == [4] * 6
-    assert browsing.texts(page, "tbody tr > :first-child") == ids[6:]
+    assert browsing.texts(page, "tbody tr > :first-child") == ["Sequential", *ids[6:]]
 
 
 def test_the_page_does_not_grow_with_the_run(browser, tmp_path):
@@ -134,7 +134,7 @@ def test_the_page_does_not_grow_with_the_run(browser, tmp_path):
     page = browsing.show(browser, tmp_path / "large.html")
     assert (
         page.execute_script(
-            "return document.querySelector('.drawing').data.flatMap(one => one.y).reduce((a, b) => a + b)"
+            "return document.querySelectorAll('.drawing')[1].data.flatMap(one => one.y).reduce((a, b) => a + b)"
         )
         == 50_000
     )

@@ -50,7 +50,7 @@ def test_a_reversal_is_stated_and_so_is_its_absence(ranking):
     words = " ".join(ranking(PLAIN)["words"])
     assert "The most accurate model is not the most robust. A is first on clean accuracy (90.50%), and ranks 3" in words
     assert (
-        "reversed in 2 of 3 pairs. Most of all, A is 10.50 points more accurate than B, and 41.90 points less" in words
+        "reversed in 2 of 3 pairs. In the largest reversal, A is 10.50 points more accurate than B, and 41.90" in words
     )
     words = " ".join(ranking("model,clean,robust\nA,90,50\nB,90,40\nC,80,40\n")["words"])
     assert "A and B tie for first on clean accuracy" in words

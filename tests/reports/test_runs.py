@@ -43,7 +43,7 @@ def test_a_ranking_of_runs_has_the_closed_forms_and_each_models_own_score(lab):
     for pair in ranking["paired"]:
         assert pair["value"] == pytest.approx((robust[pair["model"]] - robust[pair["minus"]]).mean().item())
     for pair in compared["paired"]:
-        i, j = (3 - int(pair[key][1]) for key in ("model", "minus"))
+        i, j = (int(pair[key][1]) for key in ("model", "minus"))
         expected = (nearest[i] - nearest[j])[right[i] & right[j]].quantile(0.5).item()
         assert pair["value"] == pytest.approx(expected, abs=1e-5)
 
@@ -91,7 +91,7 @@ def test_automatic_radii_compare_and_unequal_effort_is_noted(lab):
     assert pyclever.Run.open("a").rows()[0]["radius"] != pyclever.Run.open("b").rows()[0]["radius"]
     found = pyclever.report(["a", "b"], names=["one", "two"]).sections[0]
     assert {found["paired"][0][key] for key in ("model", "minus")} == {"one", "two"}
-    assert found["alarms"] == ["The runs differ in samples, and less effort flatters a model."]
+    assert found["alarms"] == ["The runs differ in samples. The model that was tested less hard may look more robust."]
     with pytest.raises(ValueError, match="two runs are both called 'a'"):
         pyclever.report(["a", "a"])
 

@@ -50,8 +50,6 @@ def test_a_file_that_is_no_json_object_is_named(tmp_path, sample, name):
 
 @pytest.mark.parametrize(("sample", "name"), FILES)
 def test_a_wrong_value_is_named_or_does_no_harm(tmp_path, monkeypatch, sample, name):
-    for chart in ("histogram", "fits", "dumbbells"):
-        monkeypatch.setattr(f"pyclever.reports.charts.{chart}", lambda *_: None)  # They take most of the time.
     path, messages = shutil.copytree(TESTS / sample, tmp_path / "copy") / name, []
     for text in damaged_copies(path.read_text()):
         path.write_text(text)

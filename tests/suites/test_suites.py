@@ -442,9 +442,16 @@ def test_the_report_of_a_suite_is_drawn(suite, browser, capsys):
     assert main(["bench", "home/suite.toml", "--out", "out", "--json"]) == 1
     assert json.loads(capsys.readouterr().out)["failed"] == 3
     page = browsing.show(browser, Path("out/report.html"))
-    assert {"Ranking", "Blind against adaptive", "Defences", "Cells", "Distortion and cost", "Examples"} == set(
-        browsing.texts(page, "h3")
-    )
+    assert {
+        "Robustness by model",
+        "Accuracy against eps",
+        "Ranking",
+        "Non-adaptive against adaptive attacks",
+        "Defences",
+        "Cells",
+        "Distortion and cost",
+        "Examples",
+    } == set(browsing.texts(page, "h3"))
     assert "<b>p / swap" in browsing.texts(page, ".drawing .ytick")
     assert "failed" in browsing.texts(page, "td.alarm")
 

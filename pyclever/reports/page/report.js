@@ -1,21 +1,20 @@
 "use strict";
 
-const COLOURS = { clean: "#e69f00", robust: "#009e73", other: "#0072b2", faint: "#b4bcc4" };
+const [INK, FAINT] = ["#1b232b", "#b4bcc4"];
 const CONFIG = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "resetScale2d"]] };
 const [RANK, ASR, ROBUST] = [0, 3, 4]; // Columns of a ranking's table.
 
 const percent = (share) => `${(100 * share).toFixed(2)}%`;
 const literal = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;"); // Plotly reads tags in any text.
-const clipped = (text) => (text.length > 26 ? `…${text.slice(-25)}` : text);
+const clipped = (text) => (text.length > 28 ? `${text.slice(0, 13)}…${text.slice(-14)}` : text);
 const dataOf = (figure) => JSON.parse(figure.querySelector("script").textContent);
 
 function draw(place, data, layout) {
   const base = {
     height: 320,
     margin: { l: 60, r: 15, t: 30, b: 45 },
-    font: { family: "system-ui, sans-serif", size: 12, color: "#1b232b" },
-    colorway: ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#1b232b", "#8a939c"],
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    font: { family: "system-ui, sans-serif", size: 12, color: INK },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal", maxheight: 1 },
   };
   return Plotly.react(place, data, { ...base, ...layout }, CONFIG);
 }
@@ -50,7 +49,7 @@ function scaled(models, scale) {
   });
   for (const model of found) {
     model.rank = 1 + found.filter((other) => other.robust > model.robust + 1e-12).length;
-    model.colour = model.rank === 1 ? COLOURS.robust : model.clean_rank === 1 ? COLOURS.clean : COLOURS.other;
+    model.leads = model.rank === 1 || model.clean_rank === 1;
   }
   return found;
 }
@@ -83,7 +82,7 @@ function drawScatter(place, models, measured, height) {
     const [low, high] = [Math.min(...ends.flat()), Math.max(...ends.flat())];
     const room = Math.max(0.1 * (high - low), 0.005);
     const bars = { array: ends.map((end, i) => end[1] - value(models[i])), arrayminus: ends.map((end, i) => value(models[i]) - end[0]) };
-    return { values: models.map(value), range: [low - room, high + room], bars: { ...bars, color: COLOURS.faint, thickness: 1, width: 0 } };
+    return { values: models.map(value), range: [low - room, high + room], bars: { ...bars, color: FAINT, thickness: 1, width: 0 } };
   };
   const [x, y] = [axis("clean_accuracy", (model) => model.clean_accuracy), axis("robust_accuracy", (model) => model.robust)];
   const [wide, high] = [place.clientWidth - 75, height - 75];
@@ -97,14 +96,14 @@ function drawScatter(place, models, measured, height) {
   const names = {
     ...at, mode: "markers+text", hoverinfo: "skip", textfont: { size: 10.5 },
     text: labels.map(({ text }) => literal(text)), textposition: labelSides(labels, wide, high),
-    marker: { opacity: 0, size: models.map((model) => (model.colour === COLOURS.other ? 8 : 18)) }, // Clear of a leader's ring.
+    marker: { opacity: 0, size: models.map((model) => (model.leads ? 18 : 8)) }, // Clear of a leader's ring.
   };
-  const ring = (name, rank, color, symbol, size) => {
+  const ring = (name, rank, symbol, size) => {
     const first = models.filter((model) => model[rank] === 1);
     return { x: first.map((model) => model.clean_accuracy), y: first.map((model) => model.robust), name, mode: "markers",
-      hoverinfo: "skip", marker: { color, symbol, size, line: { width: 2 } } };
+      hoverinfo: "skip", marker: { color: INK, symbol, size, line: { width: 1.5 } } };
   };
-  const rings = [ring("most accurate", "clean_rank", COLOURS.clean, "square-open", 15), ring("most robust", "rank", COLOURS.robust, "circle-open", 17)];
+  const rings = [ring("most accurate", "clean_rank", "square-open", 15), ring("most robust", "rank", "circle-open", 17)];
   return draw(place, [points, names, ...rings], {
     height,
     xaxis: { title: { text: "clean accuracy" }, tickformat: ".3~%", range: x.range, zeroline: false },
@@ -116,11 +115,11 @@ function drawSlopes(place, models, measured, height) {
   const byClean = [...models].sort((a, b) => a.clean_rank - b.clean_rank || a.rank - b.rank);
   const byRobust = [...models].sort((a, b) => a.rank - b.rank || a.clean_rank - b.clean_rank);
   const lines = models.map((model) => {
-    const [leads, name] = [model.colour !== COLOURS.other, literal(clipped(model.name))];
+    const name = literal(clipped(model.name));
     return {
       x: [0, 1], y: [byClean.indexOf(model), byRobust.indexOf(model)], mode: "lines+markers+text", hoverinfo: "skip", cliponaxis: false,
       text: [`${name}  #${model.clean_rank}`, `#${model.rank}  ${name}`], textposition: ["middle left", "middle right"], textfont: { size: 10.5 },
-      line: { color: leads ? model.colour : COLOURS.faint, width: leads ? 3 : 1 }, marker: { size: 5 },
+      line: { color: model.colour, width: model.leads ? 3 : 1 }, marker: { size: 5 },
     };
   });
   const side = Math.min(0.42 * place.clientWidth, 45 + 6 * Math.max(...models.map((model) => clipped(model.name).length)));
@@ -144,14 +143,16 @@ function setUpRanking(figure) {
   for (const { row } of models) {
     for (const cell of [RANK, ASR, ROBUST].map((i) => row.cells[i])) {
       cell.classList.add("scaled");
-      cell.measured = [cell.textContent, cell.dataset.value ?? NaN];
+      cell.measured = [[...cell.childNodes], cell.dataset.value ?? NaN];
     }
   }
   const update = () => {
     const [now, measured] = [scaled(models, slider.value / 100), slider.value === "100"];
     for (const { row, rank, success, robust } of now) {
-      for (const [i, ...figures] of [[RANK, rank, rank], [ASR, percent(success), success], [ROBUST, percent(robust), robust]]) {
-        [row.cells[i].textContent, row.cells[i].dataset.value] = measured ? row.cells[i].measured : figures;
+      for (const [i, text, figure] of [[RANK, rank, rank], [ASR, percent(success), success], [ROBUST, percent(robust), robust]]) {
+        const [content, value] = measured ? row.cells[i].measured : [[text], figure];
+        row.cells[i].replaceChildren(...content);
+        row.cells[i].dataset.value = value;
       }
     }
     sortRows(table);
@@ -184,8 +185,8 @@ async function start() {
     if (figure.matches(".ranking")) {
       await setUpRanking(figure);
     } else {
-      const { data, layout } = dataOf(figure);
-      await draw(figure.querySelector(".drawing"), data, layout);
+      const places = figure.querySelectorAll(".drawing");
+      await Promise.all(dataOf(figure).map(({ data, layout }, i) => draw(places[i], data, layout)));
     }
     await new Promise((resume) => setTimeout(resume)); // The page responds while the later charts are drawn.
   }
