@@ -105,7 +105,7 @@ def bracket_plot(distances: Distances, norm: Any, title: str) -> Plot:
     places = list(range(1, len(order) + 1))
     ends = zip(np.nan_to_num(shown.get(PROVED, [0.0] * len(order))).tolist(), shown[EXAMPLE], strict=True)
     x, y = [place for place in places for _ in range(3)], [value for pair in ends for value in (*pair, math.nan)]
-    markers: dict[str, Marker] = {PROVED: "up", EXAMPLE: "down", SCORE: "circle"}
+    markers: dict[str, Marker] = {PROVED: "up", SCORE: "circle", EXAMPLE: "down"}
     marks = [Series(x, y, PALE, stroke="solid", weight=2.0)] + [
         Series(places, shown[kind], _KINDS[kind][2], _KINDS[kind][0], marker=marker, weight=0.9)
         for kind, marker in markers.items()
