@@ -28,12 +28,14 @@ class Batch:
     extras: Extras
     given: tuple[Tensor, Bounds]  # The inputs and the bounds in the user's units.
     features: tuple[str, ...] | None  # The columns of a DataFrame.
+    index: list[Any] | None = None  # Its index, for the results of the whole batch.
 
     @classmethod
     def parse(
         cls, x: Any, bounds: Any, mask: Any = None, scale: Any = None, model_args: Any = None, model_kwargs: Any = None
     ) -> "Batch":
-        features, x = feature_names(x), as_batch(x)
+        features = feature_names(x)
+        index, x = None if features is None else x.index.tolist(), as_batch(x)
         if isinstance(bounds, tuple | list):
             bounds = [by_feature("bounds", side, features) for side in bounds]
         box = Bounds.parse(bounds, x.shape[1:], len(x))
@@ -47,11 +49,11 @@ class Batch:
             )
         extras = replace(Extras.parse(model_args, model_kwargs, len(x)), free=box.free)
         if scale is None:
-            return cls(x, box, extras, (x, box), features)
+            return cls(x, box, extras, (x, box), features, index)
         units = parse_scale(by_feature("scale", scale, features), x.shape[1:])
         wide = x.to(torch.promote_types(x.dtype, torch.float32))
         scaled = replace(box, lower=box.lower / units, upper=box.upper / units)
-        return cls(wide / units.to(wide), scaled, replace(extras, scale=units), (x, box), features)
+        return cls(wide / units.to(wide), scaled, replace(extras, scale=units), (x, box), features, index)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -98,6 +100,7 @@ class Batch:
             "scale": None if scale is None else scale.tolist(),
             "model_arguments": arguments or None,
             "features": self.features,
+            "index": self.index,
         }
         return {"bounds": box.describe(), **{name: value for name, value in optional.items() if value is not None}}
 

@@ -23,9 +23,12 @@ def examples_by_feature(examples: Any, settings: Mapping[str, Any]) -> Columns:
     return {f"adversarial_{name}": numbers(examples[:, place]) for place, name in enumerate(names)}
 
 
-def data_frame(table: Any) -> Any:
-    """Class indices stay integers where some are missing."""
-    frame = optional_module("pandas", extra="pandas", purpose="to_pandas()").DataFrame(table)
+def data_frame(table: Any, settings: Mapping[str, Any] | None = None) -> Any:
+    """Class indices stay integers where some are missing. Inputs from a DataFrame keep its index."""
+    pandas = optional_module("pandas", extra="pandas", purpose="to_pandas()")
+    frame = pandas.DataFrame(table)
+    if settings and "index" in settings:
+        frame.index = pandas.Index(settings["index"])
     named = (
         "label",
         "predicted",

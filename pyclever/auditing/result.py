@@ -56,7 +56,7 @@ class Audit:
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each input."""
-        return data_frame({**self._columns(), **examples_by_feature(self.adversarial, self.settings)})
+        return data_frame({**self._columns(), **examples_by_feature(self.adversarial, self.settings)}, self.settings)
 
     def plot(self) -> "Figure":
         """A matplotlib Figure of the CLEVER scores beside the attack's distances, and any certified radii.

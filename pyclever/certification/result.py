@@ -51,7 +51,7 @@ class Certificate:
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each input."""
-        return data_frame(self._columns())
+        return data_frame(self._columns(), self.settings)
 
     def plot(self) -> "Figure":
         """A matplotlib Figure of the share of inputs that are certified at each eps."""

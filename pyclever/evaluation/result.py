@@ -71,7 +71,7 @@ class Evaluation(Figures):
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each input, at the largest eps."""
         columns = {"label": self.label.tolist(), **self._columns(), "adaptive": [self.adaptive] * len(self)}
-        return data_frame({**columns, **examples_by_feature(self.adversarial, self.settings)})
+        return data_frame({**columns, **examples_by_feature(self.adversarial, self.settings)}, self.settings)
 
     def plot(self) -> "Figure":
         """A matplotlib Figure of robust accuracy against eps, with 95% intervals.

@@ -12,6 +12,7 @@ from pyclever.runs.description import differences_between
 from pyclever.runs.files import Row, number
 from pyclever.runs.folder import ERROR, Folder
 from pyclever.runs.kinds.registry import KINDS
+from pyclever.runs.parts import WEIGHTS
 from pyclever.runs.regression import ROUNDING
 from pyclever.runs.result import Run
 from pyclever.suites.folder import FAILED, StoredCell, StoredSuite, stored_manifest
@@ -116,7 +117,8 @@ def _gap(first: Row, second: Row, column: str) -> float:
 
 def _worded(column: str, differing: Sequence[tuple[Row, Row]], count: int) -> str:
     a, b = max(differing, key=lambda pair: _gap(pair[0], pair[1], column))
-    was, now = (f"{cell:.6g}" if isinstance(cell := row.get(column), float) else cell for row in (a, b))
+    cells = ("empty" if row.get(column) is None else row[column] for row in (a, b))
+    was, now = (f"{cell:.6g}" if isinstance(cell, float) else cell for cell in cells)
     return f"{column} differs for {len(differing)} of {count} inputs; for {a['id']} it was {was} and is now {now}"
 
 
@@ -131,7 +133,8 @@ def _changes(first: Mapping[str, Any], second: Mapping[str, Any], contexts: Sequ
     for name, model in first["models"].items():
         if name in second["models"] and model["weights"] != second["models"][name]["weights"]:
             yield f"the weights of the {name} differ"
-    if text := differences_between(first.get("description", {}), second.get("description", {})):
+    parts = {path: text for path, text in first.get("description", {}).items() if not path.endswith(WEIGHTS)}
+    if text := differences_between(parts, second.get("description", {})):
         yield text
     names = {**first.get("methods", {}), **second.get("methods", {})}
     methods = [

@@ -77,7 +77,7 @@ class CleverResult:
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each input."""
-        return data_frame(self._columns())
+        return data_frame(self._columns(), self.settings)
 
     def plot(self) -> "Figure":
         """A histogram of the scores, as a matplotlib Figure. It says how many inputs have no score."""

@@ -81,7 +81,9 @@ def test_many_capped_scores_warn(score):
 def test_failed_rows_are_nan_and_stay_out_of_the_statistics(score):
     code, out, _ = score("--target", "0", "--bounds", "-1", "2", "--limit", "2")
     assert (code, rows()[0]["score"], rows()[0]["status"], len(rows())) == (0, "nan", "target_is_prediction", 2)
-    assert re.search(r"1 target_is_prediction\n +apart +1 misclassified", out)
+    assert re.search(
+        r"1 target_is_prediction\n +accuracy +\S+ \(\d of \d labelled inputs\)\n +left out +1 misclassified", out
+    )
 
 
 def test_a_run_without_any_score_fails_and_names_inputs_by_id(score, monkeypatch):

@@ -86,6 +86,6 @@ def test_a_run_records_the_points_and_does_not_resume_with_another_tolerance(tmp
     run = pyclever.run("score", model, x, out=tmp_path, tolerance=0.05)
     with (tmp_path / "results.csv").open() as file:
         assert [row["points"] for row in csv.DictReader(file)] == ["100"] * 3
-    assert "100 an input on average, of at most 3,200" in run.summary
+    assert "100 per input on average, of at most 3,200" in run.summary
     with pytest.raises(ValueError, match=r"tolerance was 0\.05 and is now None"):
         pyclever.run("score", model, x, out=tmp_path)

@@ -131,6 +131,19 @@ def test_no_attack_moves_a_frozen_element_or_leaves_its_bounds(name):
     assert (found.adversarial <= upper).all()
 
 
+@pytest.mark.parametrize("index", [[7, 3, 7], ["b", "a", "c"], [("a", 1), ("b", 1), ("a", 2)]])
+def test_results_keep_a_data_frames_index(index):
+    pandas = pytest.importorskip("pandas")
+    model, frame = torch.nn.Linear(2, 2), pandas.DataFrame(np.float32([[0, 1], [1, 0], [1, 1]]), pandas.Index(index))
+    for result in (
+        quick(model, frame),
+        pyclever.audit(model, frame, batches=20, samples=1, steps=2, queries=2),
+        pyclever.certify(model, frame),
+        pyclever.evaluate(model, frame, [0, 1, 0], eps=0.1, attack="fgsm", certify=True),
+    ):
+        assert result.to_pandas().index.equals(frame.index)
+
+
 def test_a_data_frame_names_its_features(table):
     pandas = pytest.importorskip("pandas")
     model, x, _ = table

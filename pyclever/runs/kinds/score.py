@@ -89,12 +89,12 @@ class ScoreTask(Task):
         if self.settings["tolerance"] and scored:
             statistics["mean_points"] = float(np.mean([row["points"] for row in scored]))
             most = self.settings["batches"] * self.settings["samples"]
-            lines.append(f"  points     {statistics['mean_points']:,.0f} an input on average, of at most {most:,}")
+            lines.append(f"  points     {statistics['mean_points']:,.0f} per input on average, of at most {most:,}")
+        if accuracy[1]:
+            lines.append(f"  accuracy   {statistics['accuracy']:.1%} ({accuracy[0]} of {accuracy[1]} labelled inputs)")
         if wrong:
-            statistics["misclassified_median"] = _spread(wrong)["median"]
-            lines.append(
-                f"  apart      {len(wrong)} misclassified, with a median of {statistics['misclassified_median']:.4g}"
-            )
+            statistics["misclassified_median"] = middle = _spread(wrong)["median"]
+            lines.append(f"  left out   {len(wrong)} misclassified, with a median of {middle:.4g}")
         lines += ["", "Weakest inputs"] if weakest else []
         for row in weakest[:5]:
             lines.append(f"  {row['score']:<10.4g} {row['id']}  (predicted {row['predicted']}, rival {row['target']})")
