@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 Stroke = Literal["solid", "dashed", "dotted"]
 Marker = Literal["circle", "diamond", "cross", "up", "down", "tick", "ring", "box"]
 Limits = Sequence[tuple[float, float]]
+MOST_LABELS = 8  # With more labelled series, a figure takes the width of a page.
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.text import Text
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
 
 from pyclever.errors import printable
 from pyclever.plotting.colours import GREY, INK, tint
-from pyclever.plotting.description import Area, Axis, Bars, Panel, Plot, Series
+from pyclever.plotting.description import MOST_LABELS, Area, Axis, Bars, Panel, Plot, Series
 
 _COLUMN, _PAGE, _HEIGHT, _ROW = 3.4, 7.0, 2.3, 0.15  # Inches.
 _FONT, _SMALL = 8, 7
@@ -42,7 +42,7 @@ class NotebookFigure(Figure):
 
 def drawn(plot: Plot) -> Figure:
     marks = [mark for panel in plot.panels for mark in panel.marks]
-    crowded = sum(bool(mark.labels) for mark in marks if isinstance(mark, Series)) > 8
+    crowded = sum(bool(mark.labels) for mark in marks if isinstance(mark, Series)) > MOST_LABELS
     names = max((len(text) for panel in plot.panels for text in (panel.y.ticks or {}).values()), default=0)
     width = _PAGE if len(plot.panels) > 1 or crowded or names > 24 else _COLUMN
     figure = NotebookFigure((width, max(_HEIGHT, 0.6 + _ROW * plot.rows)), dpi=150, layout="constrained")
@@ -95,9 +95,9 @@ def _set_axis(axes: Axes, side: str, axis: Axis) -> None:
             for label in own.get_ticklabels():
                 label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
     else:
-        own.set_major_locator(MaxNLocator(6 if side == "y" else 5, steps=[1, 2, 5, 10], integer=axis.whole))
+        own.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=axis.whole))
         if axis.percent:
-            own.set_major_formatter(PercentFormatter(1, is_latex=True))  # So that it never escapes the sign.
+            own.set_major_formatter(lambda share, _: f"{round(100 * share, 8):g}%")
     if axis.grid:
         own.grid(color=tint(GREY, 0.2), linewidth=0.5)
     (axes.set_xlim if side == "x" else axes.set_ylim)(*axis.limits)

@@ -42,4 +42,5 @@ def score_plot(
         else:
             failures[status] += 1
     note = f"No score for {failures.total():,} of {len(scores):,} inputs: {', '.join(failures)}." if failures else ""
-    return histogram(groups, f"CLEVER score ({norm_text(norm)})", note)
+    named = groups if capped or misclassified else {"": (within, colour)}
+    return histogram(named, f"CLEVER score ({norm_text(norm)})", note)

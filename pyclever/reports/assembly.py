@@ -56,7 +56,10 @@ def assembled(sections: Sequence[Section], out: Path | None, figures: Path | Non
                 file.write(as_html(sections))
     if figures is not None:
         export(sections, figures)
-    listed = ({"title": one.title, "words": [*one.words], "alarms": [*one.alarms], **one.figures} for one in sections)
+    listed = (
+        {"title": one.title, "words": [*one.words, *one.checks], "alarms": [*one.alarms], **one.figures}
+        for one in sections
+    )
     return Report(as_text(sections), tuple(listed))
 
 

@@ -69,6 +69,7 @@ class Section:
     alarms: Sequence[str] = ()
     figures: Mapping[str, Any] = field(default_factory=dict)  # For programs.
     settings: Settings = field(default_factory=dict)
+    checks: Sequence[str] = ()  # Words that stand below the blocks.
 
     @property
     def tables(self) -> list[Table]:

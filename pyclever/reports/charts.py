@@ -9,11 +9,11 @@ import numpy as np
 from pyclever.evaluation.figures import Figures
 from pyclever.plotting.axes import clipped, eps_text, norm_text, share_axis
 from pyclever.plotting.colours import GREY, INK, PALE, tint
-from pyclever.plotting.description import Axis, Bars, Mark, Marker, Panel, Plot, Series
+from pyclever.plotting.description import MOST_LABELS, Axis, Bars, Mark, Marker, Panel, Plot, Series
 from pyclever.runs.files import Row, number
 
 MOST_POINTS = 2000
-_STEPS = 200
+_STEPS, _LARGER = 200, 1.1
 
 
 def survival(scores: Mapping[str, tuple[Sequence[float], str]], norm: Any) -> Plot:
@@ -37,7 +37,7 @@ def against_distance(rows: Sequence[Row], norm: Any, colour: str) -> Plot:
     groups: list[tuple[str, Sequence[Row], str, str, Marker]] = [
         ("CLEVER score", sound, "score", colour, "circle"),
         ("contradicted score", wrong, "score", INK, "up"),
-        ("refined score", rows, "refined", GREY, "cross"),
+        ("refined score, if lower", [row for row in rows if row["refined"] < row["score"]], "refined", GREY, "cross"),
     ]
     ends = [0, 1.05 * max(row["attack_distance"] for row in rows)]
     marks = [Series(ends, ends, GREY, "score = distance", "dotted", weight=0.6)]
@@ -87,11 +87,11 @@ def outcomes(curves: Mapping[str, Sequence[Figures]], norm: Any, colour: str) ->
 def dumbbells(names: Sequence[str], colours: Sequence[str], shares: Mapping[str, Sequence[float]]) -> Plot:
     """A row for each name, with three shares. A line joins the last two."""
     markers: dict[str, Marker] = dict(zip(shares, ("tick", "ring", "diamond"), strict=True))
-    marks = [Series((), (), GREY, kind, marker=marker, weight=_weight(marker)) for kind, marker in markers.items()]
+    marks = [Series((), (), GREY, kind, marker=marker, weight=_LARGER) for kind, marker in markers.items()]
     for place, (colour, *values) in enumerate(zip(colours, *shares.values(), strict=True)):
         marks.append(Series(values[1:], [place] * 2, PALE, stroke="solid"))
         marks += [
-            Series([value], [place], colour, marker=marker, weight=_weight(marker), hover=kind)
+            Series([value], [place], colour, marker=marker, weight=_LARGER, hover=kind)
             for value, (kind, marker) in zip(values, markers.items(), strict=True)
         ]
     rows = Axis("", (len(names) - 0.5, -0.5), ticks={place: clipped(name, 34) for place, name in enumerate(names)})
@@ -122,9 +122,10 @@ def rank_changes(models: Sequence[Mapping[str, Any]]) -> Plot:
         for label in [f"{one['robust_rank']}. {clipped(one['name'], 20)}"]
     ]
     names: dict[float, str] = {i: f"{one['clean_rank']}. {clipped(one['name'], 20)}" for i, one in enumerate(left)}
-    across = Axis("rank by accuracy", (-0.05, 2.1), ticks={0: "clean", 1: "robust"}, grid=False)
+    across = Axis(
+        "rank by accuracy",
+        (-0.05, 2.1 if len(left) <= MOST_LABELS else 1.4),
+        ticks={0: "clean", 1: "robust"},
+        grid=False,
+    )
     return Plot([Panel(marks, across, Axis("", (len(left) - 0.5, -0.5), ticks=names, grid=False))], rows=len(left))
-
-
-def _weight(marker: Marker) -> float:
-    return 0.7 if marker == "ring" else 1.1

@@ -61,8 +61,8 @@ def _write_chart(chart: Chart, folder: Path, name: str) -> None:
 def _numbers(table: Table) -> list[Row]:
     """Unrounded, with shares as fractions, and each end of an interval in a column of its own."""
     rows: list[Row] = [{} for _ in table.rows]
-    for head, cells in zip(table.header, zip(*table.rows, strict=True), strict=True):
-        intervals = any(cell.limits for cell in cells)
+    for title, cells in zip(table.header, zip(*table.rows, strict=True), strict=True):
+        head, intervals = title.replace("∞", "inf"), any(cell.limits for cell in cells)
         for row, cell in zip(rows, cells, strict=True):
             row[head] = _value(cell)
             ends = (None if math.isnan(end) else end for end in cell.limits or (math.nan, math.nan))

@@ -1,8 +1,9 @@
 """A table as a LaTeX tabular, for the package booktabs. Any text compiles, and stays text."""
 
 import re
+import textwrap
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 
 from pyclever.errors import printable
 from pyclever.reports.blocks import Table, TableCell
@@ -22,13 +23,16 @@ _ACCENTS = dict(
 )
 # XeLaTeX and LuaLaTeX take any character. pdfLaTeX stops at one that it has no font for, so it gets the code point.
 _OTHER = r"\providecommand{\pycleverchar}[2]{\ifdefined\Umathcode#1\else[U+#2]\fi}%"
-_WIDEST = 45  # A column with longer text is wrapped.
+# In characters. Longer text is wrapped, and a wider table has its intervals on lines of their own.
+_WIDEST, _WIDEST_HEAD, _LINE = 45, 15, 64
 
 
 def as_latex(table: Table, comments: list[str]) -> str:
-    columns = "".join(_alignment(column) for column in zip(*table.rows, strict=True))
-    head, *body = (_row(row) for row in (map(TableCell, table.header), *table.rows))
-    lines = [f"\\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
+    columns = [_alignment(column) for column in zip(*table.rows, strict=True)]
+    head = _row([_head(text, column) for text, column in zip(table.header, columns, strict=True)])
+    stacked = sum(max(len(cell.text) + 2 for cell in column) for column in zip(*table.rows, strict=True)) > _LINE
+    body = [line for row in table.rows for line in _lines(row, stacked=stacked)]
+    lines = [f"\\begin{{tabular}}{{{''.join(columns)}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
     definitions = [_OTHER] if any(r"\pycleverchar" in line for line in lines) else []
     notes = [f"% {printable(text)}" for text in comments if text]
     return "\n".join([*notes, *definitions, *lines, r"\end{tabular}"]) + "\n"
@@ -54,8 +58,26 @@ def _alignment(column: tuple[TableCell, ...]) -> str:
     return r"p{0.45\linewidth}" if max(len(cell.text) for cell in column) > _WIDEST else "l"
 
 
-def _row(cells: Iterable[TableCell]) -> str:
-    texts = (cell.text if cell.value is None else re.sub(r"(?<![a-z])-(?=\d|inf)", "−", cell.text) for cell in cells)
-    line = " & ".join(map(escaped, texts))
+def _head(text: str, alignment: str) -> str:
+    first, *rest = lines = [escaped(line) for line in textwrap.wrap(text, _WIDEST_HEAD, break_long_words=False)]
+    inner = r"\\{}".join(lines)
+    return f"\\begin{{tabular}}[b]{{@{{}}{alignment}@{{}}}}{inner}\\end{{tabular}}" if rest else first
+
+
+def _lines(row: Sequence[TableCell], *, stacked: bool) -> Iterator[str]:
+    figures, intervals = [], []
+    for cell in row:
+        text = cell.text if cell.value is None else re.sub(r"(?<![a-z])-(?=\d|inf)", "−", cell.text)
+        figure, _, interval = text.partition(" ") if cell.limits else (text, "", "")
+        figures.append(escaped(figure))
+        intervals.append(interval and f"{{\\scriptsize {escaped(interval)}}}")
+    if stacked and any(intervals):
+        yield from (_row(figures), _row(intervals))
+    else:
+        yield _row([f"{figure} {interval}".rstrip() for figure, interval in zip(figures, intervals, strict=True)])
+
+
+def _row(cells: Sequence[str]) -> str:
+    line = " & ".join(cells)
     # After the end of a row or a rule, a bracket or a star would be read as its argument.
     return ("{}" if line.lstrip().startswith(("[", "*")) else "") + line + r" \\"

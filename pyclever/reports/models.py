@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from pyclever.plotting.colours import Palette
-from pyclever.reports.names import shortened, spec_name, weights_name
+from pyclever.reports.names import shortened, spec_name, weights_name, without_word
 from pyclever.reports.records import Record
 from pyclever.runs.kinds.shield_summary import MAIN
 
@@ -19,12 +19,12 @@ class MeasuredModel:
 
 
 def models_of(records: Sequence[Record], given: Sequence[str | None], palette: Palette) -> list[MeasuredModel]:
-    """In the order of their first runs. A name that is given to one of a model's runs is the model's name."""
+    """In the order of their first runs. Runs that are given different names stay apart."""
     groups: list[list[Record]] = []
     names: list[str | None] = []
     for record, name in zip(records, given, strict=True):
-        fitting = [i for i, group in enumerate(groups) if all(_belong_together(record, one) for one in group)]
-        place = next((i for i in fitting if names[i] == name), fitting[0] if fitting else len(groups))
+        fitting = (i for i, group in enumerate(groups) if all(_belong_together(record, one) for one in group))
+        place = next((i for i in fitting if names[i] == name), len(groups))
         if place == len(groups):
             groups.append([])
             names.append(name)
@@ -44,10 +44,12 @@ def _belong_together(a: Record, b: Record) -> bool:
 
 def _distinct_names(groups: Sequence[Sequence[Record]], given: Sequence[str | None]) -> list[str]:
     """By the weights, the model or the folder: whichever first tells all the models apart."""
-    firsts = [group[0] for group in groups]
+    firsts, several = [group[0] for group in groups], any(len(group) > 1 for group in groups)
     calls: list[Callable[[Record], str]] = [
         lambda one: weights_name(path) if (path := one.manifest["sources"].get("weights")) else _spec(one),
         _spec,
+        *([lambda one: without_word(one.name, one.run.command)] if several else []),
+        *([lambda one: without_word(str(one.run.folder), one.run.command)] if several else []),
         lambda one: one.name,
         lambda one: str(one.run.folder),
     ]
@@ -59,7 +61,7 @@ def _distinct_names(groups: Sequence[Sequence[Record]], given: Sequence[str | No
                 (name or base + defence) + ("" if all(one.adaptive for one in group) else " (non-adaptive)")
                 for name, base, defence, group in zip(given, bases, defences, groups, strict=True)
             ]
-            if len(set(found)) == len(found):
+            if all(bases) and len(set(found)) == len(found):
                 return found
     # Runs of one model under several threats, or of several kinds, may have been given one name.
     labelled = [

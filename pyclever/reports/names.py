@@ -8,6 +8,7 @@ from pathlib import PureWindowsPath
 from pyclever.plotting.axes import clipped
 
 _SHORT, _LONGEST = 16, 28
+_SEPARATORS = "-_/\\ "
 _WORD = re.compile(r"[^-_/\\ ]*[-_/\\ ]*")  # With the separators that follow it.
 # A file of weights with such a name is known by its folder.
 _GENERIC = re.compile(r"(pytorch_)?(model|weights?|checkpoint|ckpt|state_dict|best|last|latest|final|[-_])+", re.I)
@@ -22,6 +23,10 @@ def spec_name(spec: str) -> str:
     """From --model: the function without its file, or a hub's model without its library and its owner."""
     last = PureWindowsPath(spec.rpartition(":")[2])
     return weights_name(str(last)) if last.suffix in (".pt", ".pt2", ".pth", ".onnx") else last.name or spec
+
+
+def without_word(name: str, word: str) -> str:
+    return "".join(one for one in _WORD.findall(name) if one.strip(_SEPARATORS) != word).strip(_SEPARATORS)
 
 
 def shortened(names: Sequence[str]) -> list[str]:
@@ -43,7 +48,7 @@ def _cuts(names: Sequence[str]) -> Iterator[list[str]]:
     words = [[word for word in _WORD.findall(name) if word] for name in names]
     head, tail = (_shared([some[::step] for some in words]) for step in (1, -1))
     for start in range(head, -1, -1) if len(set(names)) > 1 else ():
-        yield ["".join(some[start : max(start, len(some) - tail)]).strip("-_/\\ ") for some in words]
+        yield ["".join(some[start : max(start, len(some) - tail)]).strip(_SEPARATORS) for some in words]
 
 
 def _shared(words: Sequence[Sequence[str]]) -> int:

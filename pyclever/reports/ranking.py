@@ -123,7 +123,7 @@ class Standings:
         return TableCell(name, colour=self.colours[name])
 
     def with_slider(self, title: str) -> Section:
-        """The whole ranking, with the check of the identity. Its words and alarms are those of that check."""
+        """The whole ranking, with the check of the identity. Its alarms are those of that check."""
         models = [{**one, "colour": self.colours[one["name"]]} for one in self.models]
         ranked = models[: len(self.ranked)]
         drawn = [
@@ -134,7 +134,7 @@ class Standings:
         blocks += [_correlation_table(self.correlations)] if len(ranked) > 2 else []
         wrong = (one for one in self.entries if one.reconciled is False)
         alarms = [f"{one.name} is off robust = clean × (1 − ASR) by {100 * one.gap:.3f} points." for one in wrong]
-        return Section(title, blocks, _identity(self.entries), alarms)
+        return Section(title, blocks, alarms=alarms, checks=_identity(self.entries))
 
 
 def ranking_section(
@@ -144,8 +144,8 @@ def ranking_section(
         rest = standings.with_slider(title)
     else:
         rest = Section(title, [_table(standings, identity=False)])
-    blocks, words = [*rest.blocks, *standings.differences()], [*standings.words, *rest.words]
-    return Section(title, blocks, words, [*alarms, *rest.alarms, *standings.alarms], standings.figures, settings)
+    blocks, alarms = [*rest.blocks, *standings.differences()], [*alarms, *rest.alarms, *standings.alarms]
+    return Section(title, blocks, standings.words, alarms, standings.figures, settings, rest.checks)
 
 
 def _identity(entries: Sequence[Entry]) -> list[str]:

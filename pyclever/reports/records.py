@@ -41,7 +41,7 @@ _IF_SET = (
 )
 _IF_UNUSUAL = {"adaptive": True, "order": 1, "anchor": True, "screen": True, "precision": "auto", "top_k": 1}
 _FAMILIES = {"score": "scores", "audit": "scores", "attack": "attacks", "shield": "attacks"}
-_OWN = ("model", "weights", "aligner", "folder")  # No two runs are expected to share these.
+_OWN = ("model", "weights", "aligner", "folder", "date")  # No two runs are expected to share these.
 _NONE = {"target": "untargeted", "bounds": "none"}
 
 
@@ -128,11 +128,14 @@ class Record:
         names += [name for name, usual in _IF_UNUSUAL.items() if given.get(name, usual) != usual]
         if self.section == "statistics":  # Nothing says which of its settings matter.
             names = list(given)
-        sources = self.manifest["sources"]
+        sources, origin = self.manifest["sources"], self.manifest.get("origin", {})
+        # A command's source begins with the data's location, and a call's does not.
+        data = [origin["data"] if "call" in origin else None, sources.get("data")]
         return {
             **{name: sources[name] for name in ("model", "weights", "aligner") if name in sources},
             "folder": str(self.run.folder),
-            **({"data": sources["data"]} if "data" in sources else {}),
+            **({"date": origin["date"].partition("T")[0]} if origin else {}),
+            "data": ": ".join(filter(None, data)) or "not recorded",
             "sample": self._sample(),
             "preprocessing": str(given.get("preprocessing", "none")),
             **{name.replace("_", " "): worded(name, given[name]) for name in names},
@@ -142,6 +145,12 @@ class Record:
         count, settings = len(self.rows) + len(self.errors), self.run.settings
         if not self.run.complete:
             return f"{counted(count)} so far"
+        origin = self.manifest.get("origin", {})
+        limited = origin.get("call", {}).get("limit") or any(
+            one.startswith("--li") for one in origin.get("command", ())
+        )
+        if origin and not limited and settings.get("sampled_from") is None:
+            return f"all {counted(count)}"
         return sample_text(count, settings.get("sampled_from"), settings.get("seed"))
 
 

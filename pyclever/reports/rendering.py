@@ -40,5 +40,6 @@ def _lines(section: Section) -> Iterator[str]:
     yield from section.words
     for table in (one for one in tables if one.rows and not one.long):
         yield from ("", table.title, *aligned([table.header, *([cell.text for cell in row] for row in table.rows)]))
+    yield from (line for sentence in section.checks for line in ("", sentence))
     if section.settings:
         yield from ("", "Settings", *aligned(list(section.settings.items())))

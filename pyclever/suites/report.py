@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from pyclever.evaluation.figures import SHARES, Figures
 from pyclever.evaluation.result import CAVEAT
@@ -85,14 +86,22 @@ def _cells_at(stored: StoredSuite, threat: tuple) -> list[StoredCell]:
 
 
 def _settings(stored: StoredSuite) -> Settings:
-    settings = {name.replace("_", " "): worded(name, value) for name, value in stored.settings.items()}
+    rest = {name: value for name, value in stored.settings.items() if name not in ("data", "limit", "sample")}
     given = {one.names["model"]: one.manifest["settings"] for one in stored.cells if one.manifest}
     steps = {name: str(own.get("preprocessing", "none")) for name, own in given.items()}
     total = next((own.get("sampled_from") for own in given.values()), None)
-    settings["sample"] = sample_text(len(stored.ids), total, stored.settings.get("seed"))
-    if len(set(steps.values())) > 1:
-        return {**settings, "preprocessing": "; ".join(f"{text} ({name})" for name, text in steps.items())}
-    return {**settings, "preprocessing": next(iter(steps.values()))} if steps else settings
+    total = total if total or "limit" in stored.settings else len(stored.ids)
+    each = "; ".join(f"{text} ({name})" for name, text in steps.items())
+    return {
+        "data": worded("data", stored.settings.get("data")),
+        "sample": sample_text(len(stored.ids), total, stored.settings.get("seed")),
+        "preprocessing": next(iter(steps.values())) if len(set(steps.values())) == 1 else each or "not recorded",
+        **{name.replace("_", " "): worded(name, value) for name, value in rest.items()},
+    }
+
+
+def _word(names: Mapping[str, Any], key: str) -> str:
+    return "non-adaptive" if key == "mode" and names[key] == BLIND else names[key]
 
 
 def _answer(stored: StoredSuite, threats: Mapping[tuple, Sequence[Standing]], palette: Palette) -> Iterator[Block]:
@@ -246,11 +255,14 @@ def _cells(cells: Sequence[StoredCell], palette: Palette) -> Iterator[Table]:
         "Distortions are means over the examples that were found, and queries and iterations over the inputs that were "
         "attacked. Megabytes are the peak: PyTorch's on a GPU, and otherwise the whole process's."
     )
-    for title, names, caption in (("Cells", shares, "With 95% intervals."), ("Distortion and cost", numbers, means)):
+    for title, names, caption in (
+        ("Cells", shares, "Brackets hold 95% intervals."),
+        ("Distortion and cost", numbers, means),
+    ):
         table = [
             [
                 TableCell(row["model"], colour=palette[row["model"]]),
-                *(TableCell(row[name]) for name in words[1:]),
+                *(TableCell(_word(row, name)) for name in words[1:]),
                 *(_figure(row, name) for name in names),
             ]
             for row in rows
@@ -276,7 +288,7 @@ def _examples(cells: Sequence[StoredCell]) -> Iterator[Gallery]:
     for cell in sorted(cells, key=lambda one: one.names["mode"] != UNDEFENDED):
         if len(pictures) < _PICTURES and any("examples" in row for row in cell.rows):
             words = [cell.names[key] for key in ("model", "attack")]
-            words += [cell.names[key] for key in ("defence", "mode") if cell.names["mode"] != UNDEFENDED]
+            words += [_word(cell.names, key) for key in ("defence", "mode") if cell.names["mode"] != UNDEFENDED]
             pictures += [
                 one._replace(lines=[" / ".join(words), *one.lines])
                 for one in broken_pictures(cell.path, cell.manifest, cell.rows, 1)

@@ -12,7 +12,8 @@ const dataOf = (figure) => JSON.parse(figure.querySelector("script").textContent
 function draw(place, data, layout) {
   const base = {
     height: 320,
-    margin: { l: 60, r: 15, t: 30, b: 45 },
+    margin: { l: 60, r: 28, t: 30, b: 45 },
+    modebar: { orientation: "v", bgcolor: "rgba(0,0,0,0)" },
     font: { family: "system-ui, sans-serif", size: 12, color: INK },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal", maxheight: 1 },
   };
@@ -85,7 +86,7 @@ function drawScatter(place, models, measured, height) {
     return { values: models.map(value), range: [low - room, high + room], bars: { ...bars, color: FAINT, thickness: 1, width: 0 } };
   };
   const [x, y] = [axis("clean_accuracy", (model) => model.clean_accuracy), axis("robust_accuracy", (model) => model.robust)];
-  const [wide, high] = [place.clientWidth - 75, height - 75];
+  const [wide, high] = [place.clientWidth - 88, height - 75];
   const pixels = ({ values, range }, i, length) => (length * (values[i] - range[0])) / (range[1] - range[0]);
   const labels = models.map((model, i) => ({ x: pixels(x, i, wide), y: pixels(y, i, high), text: clipped(model.name) }));
   const at = { x: x.values, y: y.values, showlegend: false, cliponaxis: false };
