@@ -10,6 +10,7 @@ demo: .venv/installed-demo
 	$(BIN)/pyclever demo
 
 test: .venv/installed-dev lint
+	$(BUILD_SITE)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy does not follow the build's mapping of kernels/ to pyclever/kernels, so it reads a staged copy.

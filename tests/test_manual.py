@@ -1,15 +1,22 @@
 """The examples of the manual work as they are written."""
 
+import json
 import re
+import shutil
 import sys
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
+import pyclever
 import real
-from manual import DOCS, blocks, follow
+from manual import DOCS, blocks, check_syntax, follow
 
+README = DOCS.parent / "README.md"
 HOW_TO = sorted((DOCS / "how-to").glob("*.md"))
+WALKTHROUGHS = [DOCS / "install.md", *HOW_TO]
+TESTED_WITH_THEIR_FEATURE = ("frameworks", "loading", "threat-models")
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +25,7 @@ def _scratch_folder(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     yield
     for name, module in list(sys.modules.items()):  # Two pages may each have a net.py.
-        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
             del sys.modules[name]
 
 
@@ -33,11 +40,61 @@ def read(path):
     return page
 
 
-@pytest.mark.parametrize("path", HOW_TO, ids=lambda path: path.stem)
-def test_a_how_to_page(path):
+@pytest.mark.parametrize("path", WALKTHROUGHS, ids=lambda path: path.stem)
+def test_a_walkthrough(path):
     page = read(path)
     assert any(block.language in ("python", "sh") and not (block.not_run or block.file) for block in blocks(page))
     follow(page)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for path in sorted(DOCS.glob("*.md")) if re.search("```(python|sh)", path.read_text(encoding="utf-8"))],
+    ids=lambda path: path.stem,
+)
+def test_every_example_parses_and_the_complete_programs_run(path):
+    for block in blocks(read(path)):
+        check_syntax(block)
+        complete = block.language == "python" and "import pyclever\n" in block.text and not block.not_run
+        if complete and path.stem not in TESTED_WITH_THEIR_FEATURE:
+            exec(block.text, {})
+
+
+def test_the_tutorial_and_then_the_readme():
+    pytest.importorskip("sklearn")
+    tutorial = read(DOCS / "tutorial.md")
+    follow(tutorial)
+    named = re.findall(r"`(figures/\S+)`", tutorial)
+    assert named
+    assert all(Path(name).stat().st_size for name in named)
+
+    def accuracy_at_a_tenth(name, distance):
+        return fmean(row["correct"] and row[distance] > 0.1 for row in pyclever.Run.open(f"runs/{name}").rows())
+
+    # The tutorial's conclusion.
+    assert accuracy_at_a_tenth("adversarial", "certified_radius") > accuracy_at_a_tenth("standard", "attack_distance")
+    shutil.rmtree("figures")
+    follow(read(README))
+    assert Path("figures/accuracy-against-eps.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_api_pages_list_every_public_name_once():
+    promised = json.loads((DOCS.parent / "tests" / "surface.json").read_text())
+    compat = {one[0] for name in promised if (one := re.match(r"pyclever\.compat\.\w+\.\w+", name))}
+    pages = "".join(path.read_text(encoding="utf-8") for path in (DOCS / "api").glob("*.md"))
+    listed = re.findall(r"^::: (\S+)$", pages, re.M)
+    assert sorted(listed) == sorted([*compat, *(f"pyclever.{name}" for name in pyclever.__all__)])
+
+
+def test_the_readme_links_to_every_page_and_to_nothing_that_is_missing():
+    """MkDocs checks the links of all other pages."""
+    links = re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", README.read_text(encoding="utf-8"))
+    for path, anchor in links:
+        assert (README.parent / path).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", (README.parent / path).read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
+    assert {*DOCS.glob("*.md"), *HOW_TO} - {README.parent / path for path, _ in links} == {DOCS / "index.md"}
 
 
 def test_blocks_share_a_folder_and_their_variables():
