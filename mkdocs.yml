@@ -60,7 +60,6 @@ nav:
       - Measure a model of tabular data: how-to/tables.md
       - Attack a video model: how-to/video.md
       - Use your own attack: how-to/own-attack.md
-      - notebooks.md
       - repeating.md
       - frameworks.md
   - Reference:
