@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -100,7 +101,8 @@ def _set_axis(axes: Axes, side: str, axis: Axis) -> None:
             own.set_major_formatter(lambda share, _: f"{round(100 * share, 8):g}%")
     if axis.grid:
         own.grid(color=tint(GREY, 0.2), linewidth=0.5)
-    (axes.set_xlim if side == "x" else axes.set_ylim)(*axis.limits)
+    if axis.limits != (None, None):
+        (axes.set_xlim if side == "x" else axes.set_ylim)(*axis.limits)
 
 
 def _style(series: Series) -> dict[str, Any]:
@@ -144,14 +146,17 @@ def _add_legend(figure: Figure, marks: Sequence[Series | Bars]) -> None:
 
 
 def _add_labels(figure: Figure, axes: Axes, marks: Sequence[Series]) -> None:
-    """Each on the side where it covers the fewest points and earlier labels, and stays within the axes."""
+    """Each on the side where it covers the fewest points, intervals and earlier labels, and stays in the axes."""
     points = [(x, y, text) for one in marks for x, y, text in zip(one.x, one.y, one.labels, strict=True) if text]
     if not points:
         return
+    axes.margins(0.08)
     figure.draw_without_rendering()
     reach = 4 * figure.dpi / 72
     centres = [axes.transData.transform((x, y)) for x, y, _ in points]
     taken = [Bbox([centre - 0.7 * reach, centre + 0.7 * reach]) for centre in centres]
+    bars = [one for lines in axes.collections if isinstance(lines, LineCollection) for one in lines.get_segments()]
+    taken += [Bbox(axes.transData.transform(bar)).padded(0.3 * reach) for bar in bars if len(bar) == 2]
     for (x, y, text), centre in zip(points, centres, strict=True):
         label = axes.annotate(printable(text), (x, y), (0, 0), textcoords="offset points", fontsize=_SMALL, **_AS_TEXT)
         half = np.array(label.get_window_extent().size) / 2

@@ -22,10 +22,12 @@ def plotly_figures(plot: Plot) -> list[Spec]:
 def _figure(panel: Panel, rows: int) -> Spec:
     traces = [trace for mark in panel.marks for trace in _traces(mark)]
     named = sum(trace["showlegend"] for trace in traces)
-    x = _axis(panel.x)
+    x, y = _axis(panel.x), _axis(panel.y)
+    if panel.y.whole and np.max(sum(np.array(mark.y) for mark in panel.marks if isinstance(mark, Bars))) < 6:
+        y["dtick"] = 1  # Plotly would count in fractions.
     x["title"]["text"] += f"<br>{_literal(panel.title)}" if panel.title else ""
     height = max(320, 90 + 19 * rows) + 12 * max(0, named - 2)
-    layout = {"xaxis": x, "yaxis": _axis(panel.y), "barmode": "stack", "showlegend": named > 0, "height": height}
+    layout = {"xaxis": x, "yaxis": y, "barmode": "stack", "showlegend": named > 0, "height": height}
     return {"data": traces, "layout": layout}
 
 

@@ -96,7 +96,7 @@ def _comparisons(models: Sequence[MeasuredModel], palette: Palette, doubts: Sequ
     alarms = [*doubts, *unequal_budgets(attacks), *unequal_budgets(scores), *unequal_methods(records)]
     alarms += [] if all(one.adaptive for one in attacks) else [NON_ADAPTIVE]
     summary = Section("Summary", blocks, (), list(dict.fromkeys(alarms)), {}, overview_settings(models))
-    further = [scores_compared(scores, [])] if sum(bool(one.scored) for one in scores) > 1 else []
+    further = [scores_compared(scores)] if sum(bool(one.scored) for one in scores) > 1 else []
     if len(attacks) < 2:
         return [_joined(summary, further[0]) if further else summary]
     standings = Standings([attack_entry(one, scores) for one in attacks], palette)

@@ -24,7 +24,7 @@ _ACCENTS = dict(
 # XeLaTeX and LuaLaTeX take any character. pdfLaTeX stops at one that it has no font for, so it gets the code point.
 _OTHER = r"\providecommand{\pycleverchar}[2]{\ifdefined\Umathcode#1\else[U+#2]\fi}%"
 # In characters. Longer text is wrapped, and a wider table has its intervals on lines of their own.
-_WIDEST, _WIDEST_HEAD, _LINE = 45, 15, 64
+_WIDEST, _WIDEST_HEAD, _LINE = 45, 12, 64
 
 
 def as_latex(table: Table, comments: list[str]) -> str:

@@ -46,6 +46,9 @@ def overview_table(models: Sequence[MeasuredModel]) -> Table:
         ),
         "An attack distance is the distance to the nearest adversarial example found.": _DISTANCE in header,
         ESTIMATES: _SCORE in header,
+        "Certified figures are lower bounds: the model with the higher one may only be easier to prove.": any(
+            "certified" in head for head in header
+        ),
     }
     cells = [[row.get(head, number_cell(math.nan)) for head in header] for row in rows]
     return Table("Robustness by model", header, cells, " ".join(text for text, applies in sentences.items() if applies))
@@ -88,7 +91,11 @@ def _curves(records: Sequence[Record]) -> tuple[list[Curve], list[str]]:
     ]
     order = [one.name for one in records]
     notes = [f"{one.name}: {known.note}" for one, known in distances if known.note]
+    estimated = {one.model for one in curves if one.kind == SCORE}
     for one in records:
+        scored = one.scored if one.family == "scores" and one.name in estimated else []
+        if capped := sum(row["status"] == "capped" for row in scored):
+            notes.append(f"{one.name}: the score is capped at the radius for {counted(capped)}, and may be larger.")
         notes += [] if one.run.complete else [f"{one.name}: unfinished, with {counted(len(one.rows))} so far."]
         notes += [f"{one.name}: {counted(len(one.errors))} with errors, left out."] if one.errors else []
     return sorted(curves, key=lambda one: order.index(one.model)), list(dict.fromkeys(notes))

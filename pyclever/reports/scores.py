@@ -99,8 +99,8 @@ def _audit(record: Record) -> Iterator[Block]:
     yield Table("Findings", header, rows, "" if rows else "There are none.")
 
 
-def scores_compared(records: Sequence[Record], alarms: Sequence[str]) -> Section:
-    """Its first block holds the differences, which are of the attack's distances too where both runs are audits."""
+def scores_compared(records: Sequence[Record]) -> Section:
+    """If all the runs are audits, it compares the attack's distances too."""
     records = sorted((one for one in records if one.scored), key=lambda one: -one.median_score.value)
     scores = [{row["id"]: row["score"] for row in one.scored} for one in records]
     audits = all(one.section == "audit" for one in records)
@@ -115,6 +115,9 @@ def scores_compared(records: Sequence[Record], alarms: Sequence[str]) -> Section
         paired.append({"model": a.name, "minus": b.name, **found["CLEVER score"]._asdict()})
         if len(records) == 2:
             words += [_verdict(what, a.name, b.name, one) for what, one in reversed(found.items()) if one.among]
+    if len(records) > 2 and audits:
+        first = max(records, key=lambda one: one.median_distance.value)
+        words.append(f"{first.name} has the highest median attack distance: {first.median_distance.shown('.3g')}.")
     if len(records) > 2:
         words.append(f"{records[0].name} has the highest median CLEVER score: {records[0].median_score.shown('.3g')}.")
     header = ["model", "minus", "CLEVER score", *(["attack distance"] if audits else []), "inputs"]
@@ -125,7 +128,7 @@ def scores_compared(records: Sequence[Record], alarms: Sequence[str]) -> Section
         Table("Paired differences in distance", header, rows, caption),
         Chart("Distributions of scores", plot, "Without the misclassified inputs. Further right is more robust."),
     ]
-    return Section("CLEVER scores compared", blocks, words, alarms, {"paired": paired}, shared_settings(records))
+    return Section("CLEVER scores compared", blocks, words, (), {"paired": paired}, shared_settings(records))
 
 
 def _paired(a: Mapping[str, float], b: Mapping[str, float]) -> Estimate:
