@@ -102,6 +102,10 @@ class CleverResult:
             "predicted": classes(self.predicted[:MOST_ROWS]),
             "rival": classes(self.target[:MOST_ROWS]),
             "score": self.score[:MOST_ROWS].tolist(),
+            "range with another seed": [
+                f"{low:.4g} to {high:.4g}"
+                for low, high in zip(self.seed_low[:MOST_ROWS], self.seed_high[:MOST_ROWS], strict=True)
+            ],
             "status": self.status,
         }
         notes = [f"Median score: {lower_median(self.score):.4g}. {status_note(self.status)}", CAVEAT]
