@@ -61,6 +61,7 @@ nav:
       - Attack a video model: how-to/video.md
       - Use your own attack: how-to/own-attack.md
       - repeating.md
+      - notebooks.md
       - frameworks.md
   - Reference:
       - command-line.md

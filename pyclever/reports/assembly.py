@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pyclever.notebook import counted
 from pyclever.plotting.colours import Palette
 from pyclever.reports.attacks import NON_ADAPTIVE, attack_entry, attack_section
 from pyclever.reports.bands import band_sections, bands_of
@@ -95,7 +96,13 @@ def _comparisons(models: Sequence[MeasuredModel], palette: Palette, doubts: Sequ
     blocks: list[Block] = [overview_table(models), *overview_chart(models)]
     alarms = [*doubts, *unequal_budgets(attacks), *unequal_budgets(scores), *unequal_methods(records)]
     alarms += [] if all(one.adaptive for one in attacks) else [NON_ADAPTIVE]
-    summary = Section("Summary", blocks, (), list(dict.fromkeys(alarms)), {}, overview_settings(models))
+    alarms += [
+        f"The output of {one.name} is not finite for {counted(count)}, counted as misclassified."
+        for one in records
+        if (count := sum(row["status"] == "nonfinite_output" and row["predicted"] is None for row in one.rows))
+    ]
+    notes = list(dict.fromkeys(note for one in records for note in notes_on(one.run.settings, one.rows)))
+    summary = Section("Summary", blocks, notes, list(dict.fromkeys(alarms)), {}, overview_settings(models))
     further = [scores_compared(scores)] if sum(bool(one.scored) for one in scores) > 1 else []
     if len(attacks) < 2:
         return [_joined(summary, further[0]) if further else summary]
@@ -114,8 +121,7 @@ def _joined(first: Section, second: Section) -> Section:
 
 def _run_section(record: Record) -> Section:
     section = _SECTIONS[record.section](record, _alarms(record))
-    words = [*section.words, *notes_on(record.run.settings, record.rows)]
-    return replace(section, words=words, settings=record.settings())
+    return replace(section, settings=record.settings())
 
 
 def _alarms(record: Record) -> list[str]:

@@ -58,7 +58,8 @@ def _distinct_names(groups: Sequence[Sequence[Record]], given: Sequence[str | No
         for detailed in (False, True):
             defences = [_defence(one, detailed) if place < 2 else "" for one in firsts]
             found = [
-                (name or base + defence) + ("" if all(one.adaptive for one in group) else " (non-adaptive)")
+                (name or (base + defence).removeprefix("Defended + "))
+                + ("" if all(one.adaptive for one in group) else " (non-adaptive)")
                 for name, base, defence, group in zip(given, bases, defences, groups, strict=True)
             ]
             if all(bases) and len(set(found)) == len(found):

@@ -44,7 +44,7 @@ def overview_table(models: Sequence[MeasuredModel]) -> Table:
         "The medians are over the inputs that are not misclassified.": any(
             head in header for head in (_DISTANCE, _SCORE, _RADIUS)
         ),
-        "An attack distance is the distance to the nearest adversarial example found.": _DISTANCE in header,
+        "An attack distance is that of the nearest adversarial example found, or inf if none was.": _DISTANCE in header,
         ESTIMATES: _SCORE in header,
         "Certified figures are lower bounds: the model with the higher one may only be easier to prove.": any(
             "certified" in head for head in header

@@ -118,7 +118,7 @@ def scores_compared(records: Sequence[Record]) -> Section:
     if len(records) > 2 and audits:
         first = max(records, key=lambda one: one.median_distance.value)
         words.append(f"{first.name} has the highest median attack distance: {first.median_distance.shown('.3g')}.")
-    if len(records) > 2:
+    if len(records) > 2 and records[0].median_score.value > records[1].median_score.value:
         words.append(f"{records[0].name} has the highest median CLEVER score: {records[0].median_score.shown('.3g')}.")
     header = ["model", "minus", "CLEVER score", *(["attack distance"] if audits else []), "inputs"]
     caption = "The median of the differences, on the inputs that neither model misclassifies, with a 95% interval."

@@ -22,7 +22,9 @@ class Estimate(NamedTuple):
         if math.isnan(self.value):
             return "undefined"
         value, low, high = (format(scale * one + 0.0, style) for one in self[:3])
-        return f"{value} (too few for an interval)" if math.isinf(self.low) else f"{value} [{low}, {high}]"
+        return (
+            f"{value} (too few for an interval)" if self.low == -self.high == -math.inf else f"{value} [{low}, {high}]"
+        )
 
 
 def spearman(a: ArrayLike, b: ArrayLike) -> Estimate:

@@ -149,3 +149,9 @@ def test_a_sample_is_named_and_so_are_different_versions_of_a_method():
 def test_a_result_in_memory_is_refused_with_the_remedy():
     with pytest.raises(TypeError, match=r"got Certificate\. pyclever\.run\(\) measures"):
         pyclever.report(pyclever.certify(tilted(0), X))
+
+
+def test_a_model_without_finite_outputs_is_named_in_the_summary():
+    run = pyclever.run("attack", lambda x: 5 * x / (x[:, :1] > 0.5), (X, Y), "run", **ATTACKING)
+    alarms = pyclever.report(run, names=["net"]).sections[0]["alarms"]
+    assert "The output of net is not finite for 1 input, counted as misclassified." in alarms
