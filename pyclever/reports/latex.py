@@ -72,7 +72,7 @@ def _lines(row: Sequence[TableCell], *, stacked: bool) -> Iterator[str]:
         figures.append(escaped(figure))
         intervals.append(interval and f"{{\\scriptsize {escaped(interval)}}}")
     if stacked and any(intervals):
-        yield from (_row(figures), _row(intervals))
+        yield from (f"{_row(figures)}[-3pt]", f"{_row(intervals)}[2pt]")
     else:
         yield _row([f"{figure} {interval}".rstrip() for figure, interval in zip(figures, intervals, strict=True)])
 

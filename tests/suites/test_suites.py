@@ -516,7 +516,7 @@ def test_proofs_join_a_finished_suite_without_a_new_attack(suite, attacked):
     expected = [(GAPS / 2**0.5 > 0.15).mean(), (GAPS / 2 > 0.1).mean()]
     assert [one["certified_accuracy"] for one in result.summary] == expected
     assert [one["robust_accuracy"] for one in result.summary] == expected
-    bands = [one["bands"] for one in pyclever.report("out").sections if "bands" in one]
+    bands = [one["bands"] for one in pyclever.report(result).sections if "bands" in one]
     assert [(one["proved"], one["unbroken"]) for (one,) in bands] == [(share, share) for share in expected]
 
 

@@ -13,7 +13,7 @@ function draw(place, data, layout) {
   const base = {
     height: 320,
     margin: { l: 60, r: 28, t: 30, b: 45 },
-    modebar: { orientation: "v", bgcolor: "rgba(0,0,0,0)" },
+    modebar: { orientation: "v", bgcolor: "rgba(255,255,255,0)", color: FAINT, activecolor: INK },
     font: { family: "system-ui, sans-serif", size: 12, color: INK },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal", maxheight: 1 },
   };
