@@ -18,6 +18,10 @@ class Docstrings(griffe.Extension):
             text, heading, examples = obj.docstring.value.partition("\nExample:\n")
             obj.docstring.value = _linked(_one_name_an_entry(text)) + heading.replace("Example", "Examples") + examples
 
+    def on_function_instance(self, *, func: griffe.Function, **_: Any) -> None:
+        """A method without a docstring would be left out. This way its signature is shown."""
+        func.docstring = func.docstring or griffe.Docstring("", parent=func)
+
     def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
         """Hides the constructors that are not public: those of the results, and those that a class method calls."""
         cls.decorators = [one for one in cls.decorators if one.callable_path != "dataclasses.dataclass"]
