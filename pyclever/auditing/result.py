@@ -19,24 +19,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
-    """CLEVER scores of N inputs beside real adversarial examples, as CPU tensors.
+    """The result of audit(): the CLEVER scores of N inputs, beside real adversarial examples.
 
-    The true distance is at most `attack_distance`. Both scores are estimates of it, not certificates.
+    The true distance is at most `attack_distance`. Both scores are estimates of it, not certificates. Tensors are on
+    the CPU.
 
     Attributes:
         clever: (N,) The CLEVER scores.
-        refined: (N,) The scores after the gradients on the way to the example were counted too. At most `clever`, at
-            most `attack_distance`, and NaN where `clever` is.
-        attack_distance: (N,) To the nearest example found: inf where there is none, NaN where none could be sought.
-        status: For each input, "ok"; "clamped" if `refined` had to be lowered to the attack's distance; "no_example";
-            or "not_attacked" if it has no prediction or no rival.
-        reached: (N,) The example's class, or -1.
-        adversarial: (N, ...) The examples, and the input itself where there is none. None if they were not kept.
-        contradicted: The share of the scores that are above their attack's distance. NaN without any score.
+        refined: (N,) The scores after also counting the gradients on the line from the input to its adversarial
+            example. Each is at most `clever` and at most `attack_distance`, and is NaN where `clever` is NaN.
+        attack_distance: (N,) The distance to the nearest adversarial example found. It is inf if none was found, and
+            NaN if the input was not attacked.
+        status: For each input, "ok"; "clamped" if `refined` had to be lowered to the attack distance; "no_example" if
+            the attack found none; or "not_attacked" if the input has no prediction or no rival class.
+        reached: (N,) The class that the model gives to the adversarial example, or -1 if there is no example.
+        adversarial: (N, ...) The adversarial examples, with the input itself where there is none. It is None if the
+            examples were not kept.
+        contradicted: The fraction of the scores that are above their attack distance. It is NaN if no input has a
+            score.
         findings: The reasons to distrust some of the scores, the most serious first.
-        scores: The whole CleverResult.
-        settings: Those of the scores, and the attack's.
-        certified_radius: (N,) With `certify`, the true distance is at least this. Otherwise None.
+        scores: The full CleverResult behind `clever`.
+        settings: The settings of `scores`, together with the attack's budgets `steps` and `queries`.
+        certified_radius: (N,) A proved lower bound on the true distance. It is None unless `certify` was set.
     """
 
     clever: Tensor

@@ -23,19 +23,24 @@ FAILURES = ("nonfinite_output", "target_is_prediction", "no_rival")  # These hav
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Certificate:
-    """Proved radii of N inputs, as CPU tensors. No point within the radius and the bounds gets another class.
+    """The result of certify(): a proved radius for each of N inputs.
 
-    A certificate is about the predicted class, right or wrong. A radius of 0 proves nothing, and disproves nothing.
+    Every point that lies within the radius and within the bounds gets the same class as the input. That is the
+    predicted class, whether or not it is correct. A radius of 0 means that nothing was proved, and not that the input
+    is vulnerable. Tensors are on the CPU.
 
     Attributes:
-        radius: (N,) With `eps`, bound propagation gives eps or 0. NaN where the status names a failure.
-        predicted: (N,) The class that is kept; -1 if there is none, or the smoothed classifier abstains.
-        target: (N,) The one class that was ruled out, or -1 for all of them.
-        status: For each input, "nonfinite_output", "target_is_prediction" or "no_rival" (NaN); "tie", "abstained" or
-            "unproved" (0); "capped" (the most that the bounds or the samples allow); or "ok".
-        certified: (N,) Whether the input is proved at `eps`. None without eps.
-        method: "interval", "crown", "alpha-crown" or "smoothing".
-        settings: The arguments as they were understood, as plain Python values.
+        radius: (N,) The certified radius, or NaN if the status is a failure. If `eps` was given, bound propagation
+            tests only that radius, so the result is eps or 0.
+        predicted: (N,) The class that the certificate is about. It is -1 if the input has no prediction, or if the
+            smoothed classifier abstains.
+        target: (N,) The class that was ruled out, or -1 if the certificate rules out all other classes.
+        status: For each input, "ok"; "capped" if the radius is the largest that the bounds or the number of samples
+            allow; "tie", "abstained" or "unproved", with a radius of 0; or one of the failures "nonfinite_output",
+            "target_is_prediction" and "no_rival".
+        certified: (N,) Whether the input is certified at `eps`. It is None if no eps was given.
+        method: The method of the proof: "interval", "crown", "alpha-crown" or "smoothing".
+        settings: A dict of the call's arguments, with the defaults filled in, as plain Python values.
     """
 
     radius: Tensor

@@ -18,30 +18,37 @@ CAVEAT = "Robust accuracy is an upper bound: a stronger attack may find more."
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Figures):
-    """The Figures at the largest eps, with a row for each of N inputs. Tensors are on the CPU.
+    """The result of evaluate(): accuracies under attack, and the outcome for each of N inputs.
+
+    It has every attribute of Figures, such as `robust_accuracy`, for the largest eps. Tensors are on the CPU.
 
     Attributes:
-        curve: The Figures at each of the E values of eps, in rising order.
-        label: (N,)
-        target: (N,) The class that the attack was to reach, or -1.
-        predicted: (N,) The class when clean: -1 where a shield abstains, and -2 where the logits are not finite.
-        attacked: (N, E) The class after the attack at each eps.
-        judged: (N, E) False where the attack failed or had no usable target.
-        certified: (N, E) Whether the label is proved at each eps. None without `certify`.
-        status: At the largest eps: "nonfinite_output" or "misclassified" (wrong when clean, and not attacked),
-            "unusable_target" (not attacked), "broken", "attack_failed", "rejected" (by a shield, when clean, and not
-            broken) or "robust".
-        attack: The name of the attack that gave each example, or "".
-        distance: (N,) From each input to its example, or NaN without one. It is within eps, and not the least possible.
-            For a flow, its largest shift in pixels.
-        adversarial: (N, ...) The examples, and the input itself where there is none. None if they were not kept.
-        queries: (N,) The points at which the built-in attacks ran the model.
-        iterations: (N,) The passes in which they did so, one after another. A pass may hold several tries or proposals.
-        candidates, accepted_candidates: (N,) The points that the attacks put forward, and those that were not rejected.
-        perturbation: The universal attack's, shaped like one input, or None.
-        parts: The evaluations made on the way. For a shield: "classifier" alone, and unless this one is non-adaptive,
-            "non-adaptive" and a MultiShield's "aligner" alone.
-        settings: The arguments as they were understood, as plain Python values.
+        curve: The Figures at each of the E values of eps, in increasing order of eps.
+        label: (N,) The true class of each input.
+        target: (N,) The class that the attack aimed for, or -1 if it was untargeted.
+        predicted: (N,) The class predicted for the clean input. It is -1 if a shield abstains, and -2 if the logits are
+            not finite.
+        attacked: (N, E) The class predicted after the attack, at each eps.
+        judged: (N, E) False where the outcome is unknown, because the attack failed or had no usable target.
+        certified: (N, E) Whether the input is correct and certified at each eps. It is None unless `certify` was set.
+        status: The outcome for each input at the largest eps: "robust", "broken" or "attack_failed"; "rejected" if a
+            shield rejects the clean input and no attack broke it; or, for an input that was not attacked,
+            "misclassified", "nonfinite_output" or "unusable_target".
+        attack: For each input, the name of the attack that found its adversarial example, or "".
+        distance: (N,) The distance from each input to its adversarial example, or NaN if there is none. It is at most
+            eps, but a closer example may exist. For a flow, it is the largest shift in pixels.
+        adversarial: (N, ...) The adversarial examples, with the input itself where there is none. It is None if the
+            examples were not kept.
+        queries: (N,) The number of points at which the built-in attacks ran the model for each input.
+        iterations: (N,) The number of successive model calls that this took. One call may cover several restarts or
+            proposals.
+        candidates: (N,) The number of candidate examples that the attacks proposed for each input.
+        accepted_candidates: (N,) How many of those candidates were not rejected.
+        perturbation: The perturbation of the universal attack, with the shape of one input. Otherwise None.
+        parts: For a shield, further Evaluations by name. "classifier" is the classifier without the shield. If this
+            evaluation is adaptive, "non-adaptive" is the shield under the non-adaptive attack, and "aligner" is a
+            MultiShield's aligner alone.
+        settings: A dict of the call's arguments, with the defaults filled in, as plain Python values.
     """
 
     curve: tuple[Figures, ...]

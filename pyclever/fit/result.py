@@ -11,18 +11,21 @@ ADVISED_MAXIMA = 20
 
 @dataclass(frozen=True, eq=False)
 class WeibullFit:
-    """Reverse Weibull fits, F(x) = exp(-((location - x) / scale) ** shape). Each field holds one entry a fit.
+    """The result of fitting reverse Weibull distributions, F(x) = exp(-((location - x) / scale) ** shape).
+
+    Each attribute has one entry for each fit.
 
     Attributes:
-        location: The right endpoint. Never below the largest maximum.
-        shape: At least 1.
-        scale: In the unit of the data.
-        ks_pvalue: Of the Kolmogorov-Smirnov test against the fit. Optimistic, as the same data chose the fit.
+        location: The right endpoint of the distribution. It is never below the largest of the maxima.
+        shape: The shape parameter, which is at least 1.
+        scale: The scale parameter, in the unit of the data.
+        ks_pvalue: The p-value of the Kolmogorov-Smirnov test of the data against the fit. It is optimistic, because the
+            fit was made on the same data.
         low: The lower end of a 90% profile-likelihood interval for the endpoint.
-        high: Its upper end, inf where the data set no upper limit.
-        status: "regular"; "at_maximum", the endpoint is the largest maximum; "unbounded", the likelihood has no
-            finite maximum, and location, shape and scale are inf; "constant", all maxima are equal, and the endpoint
-            is their value; "nonfinite", the data hold NaN or inf, and every number is NaN.
+        high: The upper end of that interval. It is inf if the data set no upper limit.
+        status: "regular"; "at_maximum" if the endpoint is the largest of the maxima; "unbounded" if the likelihood has
+            no finite maximum, so that location, shape and scale are inf; "constant" if all maxima are equal, so that
+            the endpoint is their value; or "nonfinite" if the data hold NaN or inf, so that every number is NaN.
     """
 
     location: np.ndarray

@@ -18,16 +18,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A results folder, finished or not. It needs neither the model nor the data.
+    """The results in a run's folder, whether or not the run is finished.
+
+    Reading them needs neither the model nor the data.
 
     Attributes:
-        folder: Its path.
-        command: "score", "audit", "attack" or "shield".
-        settings: Those that identify the run.
-        complete: Whether every input that was last asked for has a row.
-        statistics: The summary's figures by name, and empty until the run is complete.
-        failed: The rows of a complete run that have an error or no result.
-        summary: The text of summary.txt, or "".
+        folder: The path of the folder.
+        command: The kind of run: "score", "audit", "certify", "attack" or "shield".
+        settings: A dict of the arguments that affect the results, such as the norm and the seed.
+        complete: Whether every input that the last call asked for has a row.
+        statistics: The figures of the summary by name, such as "median". It is empty until the run is complete.
+        failed: In a complete run, the number of inputs that had an error or got no result.
+        summary: The text of summary.txt, or "" if the run is not complete.
     """
 
     folder: Path
@@ -40,6 +42,12 @@ class Run:
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Run":
+        """Read the run in a folder.
+
+        Raises:
+            FileNotFoundError: If the folder holds no run.
+            ValueError: If one of its files is damaged, or has a newer format. The message names the file.
+        """
         path = Path(folder)
         manifest = Folder(path).manifest()
         if manifest is None:
@@ -54,7 +62,7 @@ class Run:
         return cls(path, manifest["command"], manifest["settings"], True, statistics, summary_json["failed"], summary)
 
     def rows(self) -> list[dict[str, Any]]:
-        """A record for each input, by id: the columns of results.csv, and details such as a score's maxima."""
+        """A dict for each input, sorted by id, with the columns of results.csv and details such as the batch maxima."""
         records = Folder(self.folder).records(maxima=True)
         for name in (Folder(self.folder).summary() or {}).get("removed", ()):
             records.pop(name, None)
@@ -65,9 +73,10 @@ class Run:
         return data_frame(self.rows())
 
     def plot(self) -> "Figure":
-        """The run's chart, as a matplotlib Figure. It is that of the result which its command's function returns.
+        """A matplotlib Figure of the run: the same chart as for a result of clever(), audit(), certify() or evaluate().
 
-        Where the data have labels, a misclassified input counts as 0 in every curve, and stands apart in a histogram.
+        If the data have labels, a misclassified input counts as a distance of 0 in every curve, and is shown separately
+        in a histogram.
 
         Raises:
             ValueError: If no input has a result yet.

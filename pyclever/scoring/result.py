@@ -22,31 +22,38 @@ STATUSES = (*FAILURES, "tie", "capped", "ok")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CleverResult:
-    """CLEVER scores of N inputs with K classes, as CPU tensors. They are estimates, not certificates.
+    """The result of clever(): the CLEVER scores of N inputs, for a model with K classes.
 
-    The deciding rival of an input is its target, or for an untargeted score the rival with the least score.
+    The scores are estimates, not certificates. A rival is a class other than the predicted one. An input's deciding
+    rival is its target class, or for an untargeted score the rival with the lowest score. Tensors are on the CPU.
 
     Attributes:
-        score: (N,) min(margin / lipschitz, radius), or NaN where the status names a failure.
-        predicted: (N,) The model's class for each input; -1 if it has none, or a shield abstains.
+        score: (N,) The CLEVER score, min(margin / lipschitz, radius). It is NaN if the status is a failure.
+        predicted: (N,) The class that the model predicts. It is -1 if there is none, or if a shield abstains.
         target: (N,) The deciding rival, or -1 if there is none.
-        margin: (N,) The predicted class's logit less the deciding rival's.
-        lipschitz: (N,) The estimated largest dual norm of the margin's gradient in the ball. With order=2, the
-            mean slope (b + sqrt(b^2 + 2 a margin)) / 2.
-        radius: (N,) The ball's radius. An automatic one is NaN for an input that has no rival.
-        low: (N,) The score at the upper end of the endpoint's 90% interval. It may be 0.
-        high: (N,) The score at the lower end of that interval.
-        status: For each input the first that applies of "nonfinite_output", "target_is_prediction", "no_rival",
-            "nonfinite_gradient", "zero_gradient" (all with a score of NaN), "tie" (0), "capped" (the radius), "ok".
-        maxima: (N, batches) The deciding rival's batch maxima: of gradient norms, or with order=2 of Hessian norms.
-        fit: The fits to those maxima, with arrays of shape (N,).
-        class_scores: (N, K) The targeted score against each class; NaN where it failed or was not scored.
-        class_lipschitz: (N, K) The estimate of L behind each of those.
-        scored: (N, K) True for the classes that were scored, so that NaN elsewhere is no failure.
-        backend: "native", "triton" or "reference".
-        settings: The arguments as they were understood and the choices that were made, as plain Python values.
-        points: (N,) The points behind each score: batches * samples, fewer where `tolerance` stopped the sampling, and
-            0 for an input that was not sampled. Those that found an automatic radius are not counted.
+        margin: (N,) The logit of the predicted class minus that of the deciding rival.
+        lipschitz: (N,) The estimated local Lipschitz constant of the margin: the largest dual norm of its gradient in
+            the ball. With order=2 it is (b + sqrt(b^2 + 2 a margin)) / 2, where b is the gradient norm at the input and
+            a is the estimated largest Hessian norm.
+        radius: (N,) The radius of the ball in which points were sampled. An automatic radius is NaN for an input that
+            has no rival.
+        low: (N,) The score that results from the upper end of the fit's 90% interval for the Lipschitz constant. It is
+            0 if the data set no upper limit, which is common. For sampling noise, use `seed_low`.
+        high: (N,) The score that results from the lower end of that interval.
+        status: For each input, the first of these that applies: the failures "nonfinite_output",
+            "target_is_prediction", "no_rival", "nonfinite_gradient" and "zero_gradient"; "tie", with a score of 0;
+            "capped", with a score equal to the radius; or "ok".
+        maxima: (N, batches) For the deciding rival, the largest gradient norm in each batch of points. With order=2
+            they are Hessian norms.
+        fit: The reverse Weibull fits to those maxima, as a WeibullFit with arrays of shape (N,).
+        class_scores: (N, K) The targeted score against each class. It is NaN for a class that failed or was not scored.
+        class_lipschitz: (N, K) The estimated Lipschitz constant behind each of those scores.
+        scored: (N, K) True for the classes that were scored. It tells a class that failed from one that was skipped.
+        backend: The backend that drew the points: "native", "triton" or "reference".
+        settings: A dict of the call's arguments and of pyclever's automatic choices, such as the engine, as plain
+            Python values.
+        points: (N,) The number of points behind each score. It is batches * samples, or fewer if `tolerance` stopped
+            the sampling, or 0 if the input was not sampled. It does not count the search for an automatic radius.
         seed_low: (N,) The lower end of the range in which the same call with another seed would put the score, about
             nine times in ten. It describes sampling noise, and says nothing about the true distance.
         seed_high: (N,) The upper end of that range.

@@ -21,15 +21,20 @@ from pyclever.suites.running import run_suite
 
 @dataclass(frozen=True, eq=False)
 class Bench:
-    """A suite's results. Shares are fractions; what is unknown is NaN, and what was not measured is None.
+    """The result of bench(): a suite's tables and its report.
+
+    Accuracies and rates are fractions from 0 to 1. A figure that is unknown is NaN, and one that was not measured is
+    None.
 
     Attributes:
-        folder: It holds results.csv, summary.csv, report.html, and a run for each cell under cells/.
-        cells: The rows of results.csv: a dict for each model, defence, attack and mode.
-        summary: The rows of summary.csv: for each threat model, the worst case and the mean over attacks, and CLEVER.
-        complete: Whether every cell is done or has failed. It is False while other shards have work to do.
-        failed: How many cells failed, with those of CLEVER and of certify().
-        report: What report.html says. None in a rank other than the first.
+        folder: The suite's folder, which holds results.csv, summary.csv, report.html, and a run for each cell under
+            cells/.
+        cells: The rows of results.csv: a dict for each combination of model, defence, attack and mode.
+        summary: The rows of summary.csv: a dict for each combination of model, defence, mode and threat model. It has
+            the worst case and the mean over the attacks, and the median CLEVER score.
+        complete: Whether every cell has finished or failed. It is False while other shards still have work to do.
+        failed: The number of cells that failed, including the cells that compute CLEVER scores and certificates.
+        report: The content of report.html. Under torchrun it is None in every process but the first.
     """
 
     folder: Path
