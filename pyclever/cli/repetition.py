@@ -9,14 +9,16 @@ from contextlib import chdir, nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from pyclever.cli.common import GateError
-from pyclever.errors import printable
+from pyclever.errors import printable, warn
 from pyclever.methods import pinned
 from pyclever.repeating.agreement import Agreement, compare_runs, compare_suites
 from pyclever.repeating.call import repeat_call, repeatable_call
 from pyclever.repeating.code import code_in
 from pyclever.runs.files import to_json
+from pyclever.runs.fingerprint import OtherRunError
 from pyclever.runs.folder import MANIFEST, Folder
 from pyclever.runs.origin import location_of
 from pyclever.runs.ranks import rank_and_ranks
@@ -46,7 +48,12 @@ def rerun(arguments: argparse.Namespace) -> None:
         raise FileNotFoundError(f"{old} holds no run or suite: it has neither {MANIFEST} nor {SUITE_MANIFEST}")
     if not _is_complete(old, is_suite):
         raise ValueError(f"{old} is unfinished: resume it with its own command, and then repeat it")
-    code = [] if arguments.compare_only else _repeat(arguments, manifest, old, new, is_suite)
+    if not (arguments.compare_only or arguments.dry_run) and _is_complete(new, is_suite):
+        warn(f"{new} already holds results, which are kept. To measure everything again, choose a new folder.")
+    try:
+        code = [] if arguments.compare_only else _repeat(arguments, manifest, old, new, is_suite)
+    except OtherRunError as error:
+        raise ValueError(f"{new} holds another run: {error.difference}. Choose another --out.") from error
     if rank_and_ranks()[0] > 0:
         return
     if not arguments.dry_run and _is_complete(new, is_suite):
@@ -95,7 +102,9 @@ def _repeat(
         if not arguments.dry_run:
             if code and not arguments.yes:
                 _ask()
-            with nullcontext() if is_suite else chdir(directory), pinned(manifest.get("methods", {})):
+            # As under `python -m`, a package may lie in the directory. It hides none that is installed.
+            importable = patch.object(sys, "path", [*sys.path, *([str(directory)] if code else [])])
+            with nullcontext() if is_suite else chdir(directory), importable, pinned(manifest.get("methods", {})):
                 repetition.start()
     return code
 
@@ -157,6 +166,9 @@ def _of_call(
 
 
 def _of_suite(arguments: argparse.Namespace, origin: Mapping[str, Any], file: Path, new: Path) -> Repetition:
+    if (stored := stored_manifest(new)) is not None and stored.get("origin", {}).get("text") != origin["text"]:
+        raise ValueError(f"{new} holds another suite. Choose another --out.")
+
     def start() -> None:
         placing = arguments.device, arguments.shard, False, not arguments.quiet
         found = run_checked(read_suite(file, origin["text"]), new, *placing, command=arguments.words)

@@ -72,13 +72,13 @@ def _compare(old: Path, new: Path, old_rows: Sequence[Row], new_rows: Sequence[R
     before, after = ({row["id"]: row for row in rows} for rows in (old_rows, new_rows))
     shared = [(row, after[name]) for name, row in before.items() if name in after]
     pairs = [(a, b) for a, b in shared if ERROR not in (a["status"], b["status"])]
-    columns = [name for name in ("status", *(kind.REPEATED or kind.NUMBERS)) if any(name in a for a, _ in pairs)]
+    columns = list(dict.fromkeys(name for a, _ in pairs for name in kind.repeated(a)))
+    pairs = [(a | kind.repeated(a), b | kind.repeated(b)) for a, b in pairs]
     same = sum(not any(_gap(a, b, name) for name in ("predicted", *columns)) for a, b in pairs)
     contexts = [_context(path) for path in (old, new)]
     found = Agreement(len(pairs), same, changes=list(_changes(first, second, contexts)))
     if changed := [a["id"] for a, b in pairs if a["fingerprint"] != b["fingerprint"]]:
-        found.changes.append(f"{len(changed)} inputs have other data or another label, such as {changed[0]}")
-
+        found.disagreements.append(f"{len(changed)} inputs have other data or another label, such as {changed[0]}")
     for own, other, path in ((before, after, old), (after, before, new)):
         if alone := [name for name in own if name not in other]:
             found.disagreements.append(f"{len(alone)} inputs are only in {path}, such as {alone[0]}")
@@ -89,7 +89,7 @@ def _compare(old: Path, new: Path, old_rows: Sequence[Row], new_rows: Sequence[R
     if others := [(a, b) for a, b in pairs if a["predicted"] != b["predicted"] and not (_tied(a) or _tied(b))]:
         found.disagreements.append(_worded("predicted", others, len(pairs)))
     precisions = {context.get("precision") for context in contexts}
-    by_median = len(precisions) > 1 and bool(precisions & set(REDUCED))
+    by_median = len(precisions) > 1 and bool(precisions & {*REDUCED, "bfloat16"})
     for name in columns:
         gaps = [_gap(a, b, name) for a, b in pairs]
         beyond = [pair for pair, gap in zip(pairs, gaps, strict=True) if gap > ROUNDING]

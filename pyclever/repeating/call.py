@@ -10,7 +10,10 @@ from pyclever.runs.ranks import device_of
 from pyclever.runs.result import Run
 
 _OF_THE_RERUN = ("out", "overwrite", "shard", "progress")
-_REMEDIES = {"model": "name it with --model and --weights, or ", "data": "name them with --data, or "}
+_REMEDIES = {
+    "model": "name a function that builds it, with any defence, in --model; or ",
+    "data": "name them with --data; or ",
+}
 
 
 def repeatable_call(

@@ -25,10 +25,14 @@ def _specs(key: str, value: Any) -> Iterator[str]:
     elif isinstance(value, str) and key not in _PROSE:
         source, _, name = value.rpartition(":")
         from_a_hub = value.partition(":")[0] in _HUBS and key not in _NEVER_FROM_A_HUB
-        if (source and name.isidentifier() and not from_a_hub) or value.lower().endswith(".pt2"):
+        if (source and name.isidentifier() and not from_a_hub) or _is_program(value):
             yield value
 
 
+def _is_program(spec: str) -> bool:
+    return os.path.expandvars(spec).lower().endswith(".pt2")  # A suite's paths may hold variables.
+
+
 def _located(spec: str, directory: Path) -> str:
-    is_file = spec.rpartition(":")[0].endswith(".py") or spec.lower().endswith(".pt2")
+    is_file = spec.rpartition(":")[0].endswith(".py") or _is_program(spec)
     return str(directory / os.path.expanduser(os.path.expandvars(spec))) if is_file else spec

@@ -24,14 +24,17 @@ def origin_of(data: Any, **how: Any) -> Origin:
 
 
 def location_of(data: Any) -> str | None:
-    """What --data takes, with an absolute path. None for data in memory."""
+    """What --data or --model takes, with an absolute path. None for data in memory."""
     if not isinstance(data, str | os.PathLike):
         return None
     source, _, name = (text := os.fspath(data)).rpartition(":")
     if os.path.exists(text):
         return os.path.abspath(text)
-    if text.startswith("torchvision:"):
-        kind, _, root = text.removeprefix("torchvision:").partition(":")
+    library, _, folder = text.partition(":")
+    if library in ("hf", "open_clip") and os.path.isdir(folder):
+        return f"{library}:{os.path.abspath(folder)}"
+    if library == "torchvision" and ":" in folder:
+        kind, _, root = folder.partition(":")
         return f"torchvision:{kind}:{os.path.abspath(root)}"
     return f"{os.path.abspath(source)}:{name}" if is_function(text) and source.endswith(".py") else text
 

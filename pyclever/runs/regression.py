@@ -9,6 +9,7 @@ from scipy import stats
 
 from pyclever.errors import warn
 from pyclever.evaluation.figures import LEVEL
+from pyclever.runs.description import Entries, differences_between
 from pyclever.runs.files import to_json
 from pyclever.runs.folder import ERROR, Folder
 from pyclever.runs.kinds.base import Task
@@ -56,7 +57,7 @@ def open_baseline(folder: Path, command: str, out: Path) -> Run:
     return baseline
 
 
-def require_comparable(baseline: Run, task: Task) -> None:
+def require_comparable(baseline: Run, task: Task, description: Entries) -> None:
     """Another threat model, or less effort, would hide a regression or make one up. The task is bound to its data."""
     now, defaults = json.loads(to_json([task.settings, task.defaults]))
     before = {**defaults, **baseline.settings}
@@ -65,6 +66,10 @@ def require_comparable(baseline: Run, task: Task) -> None:
         f"{key} was {before.get(key)} and is now {now[key]}" for key in names if before.get(key) != now[key]
     ]:
         raise ValueError(f"the baseline {baseline.folder} was measured with other settings: {'; '.join(changes)}")
+    stored = (Folder(baseline.folder).manifest() or {}).get("description", {})
+    attacks = {path: text for path, text in description.items() if path.startswith("attack")}
+    if difference := differences_between(stored, attacks):
+        raise ValueError(f"the baseline {baseline.folder} was measured with another attack: {difference}")
 
 
 def paired_changes(baseline: Run, run: Run) -> list[PairedChange]:
@@ -78,6 +83,8 @@ def paired_changes(baseline: Run, run: Run) -> list[PairedChange]:
         )
     if unpaired := len(after) - len(shared):
         warn(f"{unpaired} of {len(after)} inputs have no result in the baseline, and are not compared with it.")
+    if left := len(before.keys() - {row["id"] for row in run.rows()}):
+        warn(f"{left} of the baseline's {len(before)} inputs are not in this run, and are not compared.")
     _warn_of_other_methods(baseline, run)
     kind = KINDS[run.command]
     pairs: dict[str, list[tuple[float, float]]] = {}

@@ -23,11 +23,11 @@ def run_into(path: Path, task: Task, inputs: Inputs, plan: Plan, *, alone: bool 
     first = _first_readable(inputs, stored["first_input"]["id"] if stored else None)
     assert first.x is not None
     task.bind(inputs, first.x.shape)
-    if plan.baseline is not None:
-        require_comparable(Run.open(plan.baseline), task)
     sharing = nullcontext(Share(*plan.shard)) if alone else share_of(plan.shard)
     with naming_a_full_disk(path), sharing as share, folder.writing(share.index, share.count) as name:
         writer = Writer(folder, name, share, task, inputs, plan, first)
+        if plan.baseline is not None:
+            require_comparable(Run.open(plan.baseline), task, writer.description.entries)
         if plan.overwrite:
             writer.overwrite(first)
         todo = writer.begin(chosen)

@@ -68,7 +68,7 @@ class Writer:
         self._multi_label = task.settings["output_kind"] == "multi_label"
         if self._multi_label and not isinstance(first.label, LabelSet | None):
             raise ValueError(f"{LABEL_ROWS}: give them as y in arrays or in a Dataset")
-        self._first, self._description = first, Description(task.objects(), first_rank=rank_and_ranks()[0] == 0)
+        self._first, self.description = first, Description(task.objects(), first_rank=rank_and_ranks()[0] == 0)
         began = time.perf_counter()
         with naming_inputs([inputs.ids[first.index]]):
             single = task.arguments.probe(first.index, first.x.to(plan.device))
@@ -79,7 +79,7 @@ class Writer:
             }
         self._classes, self._shapes = next(iter(models.values()))["classes"], {self.shape}
         self._first_block = min(task.first_block(time.perf_counter() - began), self.most)
-        self._description.mark_state(measuring=False)
+        self.description.mark_state(measuring=False)
         preprocessing = plan.sources.get("preprocessing", "none")
         self.manifest: dict[str, Any] = {
             "format": FORMAT,
@@ -130,12 +130,12 @@ class Writer:
                 )
             # A start that failed before its first row, on a wrong flag, binds nobody.
             if stored is not None and (done or len(folder.active()) > 1):
-                require_same(folder.path, stored, self.manifest, self.task.defaults, self._description)
+                require_same(folder.path, stored, self.manifest, self.task.defaults, self.description)
                 self.manifest["methods"] = stored.get("methods", {})
                 self.task.prepare(folder.path, self.inputs, chosen, stored["state"])
             else:
                 state = self.task.prepare(folder.path, self.inputs, chosen, None)
-                stored = {**self.manifest, "state": state, "description": self._description.entries}
+                stored = {**self.manifest, "state": state, "description": self.description.entries}
                 write_json(folder.path / MANIFEST, stored)
         ids, mine = self.inputs.ids, chosen[self.share.index :: self.share.count]
         if gone := done.keys() - set(ids):
@@ -162,7 +162,7 @@ class Writer:
         with self.folder.turn():
             stored = self.folder.manifest()
             assert stored is not None
-            if (merged := self._description.merged(stored.get("description", {}))) != stored.get("description"):
+            if (merged := self.description.merged(stored.get("description", {}))) != stored.get("description"):
                 write_json(self.folder.path / MANIFEST, {**stored, "description": merged})
 
     def _record_origin(self) -> None:
@@ -176,7 +176,7 @@ class Writer:
                 write_json(self.folder.path / MANIFEST, {**stored, "origin": continued(stored.get("origin"), origin)})
 
     def _record_state(self) -> None:
-        self._description.mark_state(measuring=True)
+        self.description.mark_state(measuring=True)
         self._record_description()
 
     def work(self, todo: Sequence[int]) -> None:

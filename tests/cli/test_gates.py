@@ -88,10 +88,19 @@ def test_an_unfit_baseline_is_refused_before_any_work(measure, command, extra, m
     assert (code, message in err, Path("worse/rows").exists()) == (1, True, False)
 
 
+def test_a_weakened_attack_of_ones_own_is_refused(measure):
+    for name, step in (("strong", "eps"), ("weak", "0")):
+        Path(f"{name}.py").write_text(f"def lower(model, x, y, eps):\n    return x - {step} * x.new_tensor([1, 0])")
+    measure("attack", "build", "--attack", "strong.py:lower")
+    assert measure("attack", "better", "--attack", "strong.py:lower", "--baseline", "build")[0] == 0
+    code, _, err = measure("attack", "worse", "--attack", "weak.py:lower", "--baseline", "build")
+    assert (code, "measured with another attack" in err) == (1, True)
+
+
 def test_a_comparison_that_could_not_fail_does_not_pass(measure):
     measure("certify", "build")
     code, _, err = measure("certify", "worse", "--baseline", "build", "--limit", "5")
-    assert (code, "only 5 inputs" in err) == (3, True)
+    assert (code, "only 5 inputs" in err, "7 of the baseline's 12 inputs" in err) == (3, True, True)
     with np.load("data.npz") as old:
         x, y = old["x"], old["y"]
     np.savez("data.npz", x=x[::-1], y=y)

@@ -14,7 +14,9 @@ import pyclever
 from pyclever.cli.main import main
 from pyclever.hub import revisions_in
 from pyclever.methods import pinned
+from pyclever.repeating.code import code_in
 from pyclever.runs.calls import rebuilt, recorded
+from pyclever.runs.origin import location_of
 
 TESTS = Path(__file__).parents[1]
 CODE = """
@@ -125,6 +127,53 @@ def test_other_inputs_errors_and_predictions_disagree(home, rerun):
         assert text in out
 
 
+def test_other_labels_disagree(home, rerun):
+    main(SCORE.split())
+    with np.load("data.npz") as old:
+        np.savez("relabelled.npz", x=old["x"], y=[1] * 8)
+    code, _, err = rerun("--data", "home/relabelled.npz")
+    assert (code, "8 inputs have other data or another label" in err) == (3, True)
+
+
+def test_a_shield_must_agree_at_every_eps(home, rerun, monkeypatch):
+    flags = "--aligner net.py:build --eps 0.05 0.29 --attack pgd --steps 5 --out run --quiet"
+    main(["shield", "--model", "net.py:build", "--data", "data.npz", *flags.split()])
+    monkeypatch.setenv("TILT", "0.1")
+    code, out, _ = rerun()
+    assert (code, "status differs" in out, "was ['wrong', 'wrong'] and is now ['correct', 'wrong']" in out) == (
+        3,
+        False,
+        True,
+    )
+
+
+@pytest.mark.parametrize(("precision", "code"), [("float32", 3), ("bfloat16", 0)])
+def test_a_reduced_precision_is_held_to_the_median(home, rerun, precision, code):
+    main(SCORE.split())
+    journal = shutil.copytree("run", home.parent / "new") / "rows/0-of-1.jsonl"
+    lines = [json.loads(line) for line in journal.read_text().splitlines()]
+    lines[0]["tuning"]["precision"], lines[1]["score"] = precision, 1.05 * lines[1]["score"]
+    journal.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    assert rerun("--compare-only")[0] == code
+
+
+def test_a_package_in_the_recorded_directory_is_found(home, rerun, monkeypatch):
+    Path("rerun_package.py").write_text(CODE)
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(home)
+        main([*SCORE.split(), "--model", "rerun_package:build"])
+    del sys.modules["rerun_package"]
+    assert rerun()[0] == 0
+    assert "already holds results" in rerun()[2]
+
+
+def test_a_program_behind_a_variable_is_listed_and_a_hubs_folder_is_located(home, monkeypatch):
+    monkeypatch.setenv("MODEL", "net.pt2")
+    assert code_in({"models": [{"name": "a:b", "model": "${MODEL}"}, {"model": "timm:x"}]}, home) == [f"{home}/net.pt2"]
+    specs = ("hf:.", "hf:owner/name", "torchvision:resnet18", "torchvision:MNIST:data")
+    assert [*map(location_of, specs)] == [f"hf:{home}", *specs[1:3], f"torchvision:MNIST:{home}/data"]
+
+
 def test_a_dry_run_lists_all_code_and_imports_none(home, rerun):
     flags = "--attack pgd net.py:lower --defence net.py:same --transform net.py:same --eps 0.1 --steps 2 --out run"
     main(["attack", "--model", "net.py:build", "--data", "data.npz", "--quiet", *flags.split()])
@@ -167,7 +216,7 @@ def test_a_recorded_command_cannot_choose_where_to_write(home, rerun):
     edit_origin(home / "run", command=[*SCORE.split(), "--overw", "--seed", "1"])
     shutil.copytree("run", home.parent / "new")
     code, _, err = rerun()
-    assert (code, manifest("new")["settings"]["seed"], "holds another run" in err) == (1, 0, True)
+    assert (code, manifest("new")["settings"]["seed"], err.endswith("Choose another --out.\n")) == (1, 0, True)
 
 
 def test_moved_data_can_be_named(home, rerun):
@@ -226,6 +275,9 @@ def test_a_suite_keeps_its_file_and_is_repeated_as_it_was(home, rerun, monkeypat
     code, out, _ = rerun("--json")
     assert (code, json.loads(out)["code"]) == (0, [f"{home}/net.py:build", f"{home}/net.py:lower"])
     assert json.loads(out)["identical"] == 16
+    Path("home/other.toml").write_text(SUITE.replace("0.15", "0.2"))
+    pyclever.bench("home/other.toml", "new")
+    assert "holds another suite" in rerun()[2]
     shutil.rmtree("new")
     monkeypatch.setenv("TILT", "0.1")
     code, out, _ = rerun()

@@ -55,7 +55,7 @@ class Task:
     NEWER_COLUMNS: ClassVar[tuple[str, ...]] = ()  # They end the header, unless the run has older rows without them.
     PROOF_COLUMNS: ClassVar[tuple[str, ...]] = ()  # Further ones, with the option certify.
     NUMBERS: ClassVar[tuple[str, ...]] = ()  # The columns that may be NaN or infinite, and are NaN after an error.
-    REPEATED: ClassVar[tuple[str, ...]] = ()  # The results that a rerun must reproduce, beside class and status.
+    REPEATED: ClassVar[tuple[str, ...]] = ()  # The columns that a rerun must reproduce. By default NUMBERS.
     STATISTICS: ClassVar[tuple[str, ...]]  # The first is the headline.
     DISTANCES: ClassVar[tuple[str, ...]] = ()  # The statistics that mean nothing for a model near chance.
     SECTION: ClassVar[SectionName] = "statistics"  # Of a report.
@@ -71,6 +71,11 @@ class Task:
     @classmethod
     def row_shape(cls, manifest: Mapping[str, Any]) -> Mapping[Any, Any]:
         return cls.ROW_SHAPE
+
+    @classmethod
+    def repeated(cls, row: Row) -> Row:
+        """What a rerun must reproduce of an input that has no error, beside its class."""
+        return {name: row[name] for name in ("status", *(cls.REPEATED or cls.NUMBERS)) if name in row}
 
     @classmethod
     def measures(cls, row: Row) -> dict[str, float]:

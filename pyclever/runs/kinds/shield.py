@@ -57,7 +57,14 @@ class ShieldTask(Task):
     NUMBERS, SECTION, HAS_EXAMPLES = ("rejection_score",), "shield", True
     SETTINGS_SHAPE = ATTACK_SETTINGS
     STATE_SHAPE: ClassVar = {"thresholds": {MAIN: FINITE}}
-    REPEATED = ("non_adaptive_status", "adaptive_status")
+
+    @classmethod
+    def repeated(cls, row: Row) -> Row:
+        words = {row["label"]: "correct", -1: "rejected"}
+        return {
+            f"the outcome of {name}": [words.get(reached, "wrong") for reached in outcome["attacked"]]
+            for name, outcome in row["outcomes"].items()
+        } | {"status": row["status"]}
 
     @classmethod
     def measures(cls, row: Row) -> dict[str, float]:
