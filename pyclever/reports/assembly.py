@@ -80,7 +80,7 @@ def run_sections(
     own = [_run_section(one) for one in records]
     if len(own) == 1:  # One run needs no section apart from the summary.
         summary, own = _joined(summary, own[0]), []
-    bands = band_sections("From proved to unbroken", bands_of(records), {})
+    bands = band_sections("Certified and robust accuracy", bands_of(records), {})
     shown = summary.settings.items()
     rest = (
         replace(one, settings=dict(filter(lambda pair: pair not in shown, one.settings.items())))

@@ -72,7 +72,7 @@ def suite_sections(stored: StoredSuite, title: str | None, palette: Palette | No
         sections.append(Section(heading, blocks, settings=settings))
     for norm in dict.fromkeys(one.names["norm"] for one in stored.cells if one.names["mode"] == CERTIFY):
         bands = list(_bands(stored, norm, palette))
-        sections += band_sections(f"From proved to unbroken in {worded('norm', norm)}", bands, {})
+        sections += band_sections(f"Certified and robust accuracy in {worded('norm', norm)}", bands, {})
     return sections
 
 
