@@ -63,7 +63,8 @@ def share_of(shard: tuple[int, int]) -> Iterator[Share]:
 
     def meet() -> None:
         try:
-            group.allreduce([torch.zeros(1, device="cpu")]).wait()
+            # Pass no tensor: gloo's thread would need the GIL to free it, and deadlock with the group's destructor.
+            group.barrier().wait()
         except RuntimeError as error:
             raise ConnectionError(
                 "another process (rank) of this run has stopped; see its error message for the cause"
