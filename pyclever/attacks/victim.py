@@ -1,5 +1,6 @@
 """The model as attacks use it: on flat points, in chunks, averaged over its randomness, and watched for faults."""
 
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
@@ -111,10 +112,10 @@ class Victim(Chunked):
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
-                table, self._may_smooth = (
-                    self._mean(points, inputs, assess, gradient, None),
-                    False,
-                )  # Or the model's own error.
+                # In PyTorch 2.6, a checkpoint that failed keeps its hooks active for as long as its frame lives.
+                traceback.clear_frames(error.__traceback__)
+                table = self._mean(points, inputs, assess, gradient, None)  # Or the model's own error.
+                self._may_smooth = False
                 warn(
                     f"The model fails with smoothed kinks ({first_line(error)}), that is, when the gradients of ReLU "
                     "and max-pooling are smoothed. The attacks use the model's own gradients instead, and may find "
