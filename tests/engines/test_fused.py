@@ -97,6 +97,7 @@ def test_the_dense_path_takes_no_input_gradient_in_pytorch(norm, monkeypatch):
     ],
 )
 def test_models_that_the_dense_path_refuses(forward, reason):
+    pytest.importorskip("triton", minversion="3.6")
     with pytest.raises(ValueError, match=reason):
         quick(
             Wrapped(nn.Linear(4, 4), forward).to(DEVICE),

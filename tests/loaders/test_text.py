@@ -23,7 +23,8 @@ def tiny(tmp_path_factory):
     sizes = {"dim": 8, "hidden_dim": 8, "n_layers": 1, "n_heads": 2, "max_position_embeddings": 40}
     config = transformers.DistilBertConfig(vocab_size=len(TOKENS), id2label=labels, initializer_range=0.5, **sizes)
     transformers.DistilBertForSequenceClassification(config).save_pretrained(folder)
-    transformers.DistilBertTokenizer(vocab={token: i for i, token in enumerate(TOKENS)}).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(TOKENS))
+    transformers.DistilBertTokenizer.from_pretrained(folder).save_pretrained(folder)
     return folder
 
 

@@ -44,6 +44,7 @@ def test_pairing_narrows_the_interval():
 
 @pytest.mark.parametrize("count", [6, 7, 20, 101])
 def test_the_medians_interval_is_scipys(count):
+    pytest.importorskip("scipy", minversion="1.12")
     values = np.random.default_rng(count).exponential(size=count)
     assert median_of(values)[:3] == pytest.approx(
         (np.median(values), *stats.quantile_test(values).confidence_interval())

@@ -40,7 +40,8 @@ def convnet(classes=4):
         nn.Flatten(),
         nn.Linear(216, classes),
     )
-    model(torch.rand(16, 3, 8, 8))
+    model[:2](torch.rand(16, 3, 8, 8))
+    torch.rand(16, 216, dtype=torch.float64)  # In place of dropout's draws, whose number depends on PyTorch's build.
     return model
 
 

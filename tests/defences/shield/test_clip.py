@@ -125,7 +125,7 @@ def test_a_folder_without_weights_is_an_error_and_not_a_random_model(tiny_clip, 
 )
 def test_a_missing_library_says_what_to_install(monkeypatch, library, name, extra):
     monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(ImportError, match=rf'needs {library}.*pip install "\.\[{extra}\]"'):
+    with pytest.raises(ImportError, match=rf'needs the package {library}.*pip install "\.\[{extra}\]"'):
         ClipAligner.from_pretrained(name, NAMES)
 
 
@@ -148,7 +148,9 @@ def test_a_hugging_face_clip_from_a_folder(tmp_path, tmp_path_factory):
     text = {**tower, "vocab_size": len(vocabulary), "bos_token_id": len(letters), "eos_token_id": len(letters) + 1}
     config = transformers.CLIPConfig(text_config=text, vision_config={**tower, "image_size": 16, "patch_size": 8})
     transformers.CLIPModel(config).save_pretrained(tmp_path)
-    transformers.CLIPTokenizer(vocab=vocabulary, merges=[]).save_pretrained(tmp_path)
+    (tmp_path / "vocab.json").write_text(json.dumps(vocabulary))
+    (tmp_path / "merges.txt").write_text("#version: 0.2\n")
+    transformers.CLIPTokenizer.from_pretrained(tmp_path).save_pretrained(tmp_path)
     transformers.CLIPImageProcessor(size={"shortest_edge": 20}, crop_size=16).save_pretrained(tmp_path)
     x = smooth_pictures(30, 45)
     expected = hugging_faces_own(tmp_path, NAMES, x, True)
@@ -181,7 +183,9 @@ def test_siglip_gets_lower_case_from_a_tokeniser_that_keeps_capitals(tmp_path):
     transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=vision)).save_pretrained(
         tmp_path
     )
-    tokeniser = transformers.GemmaTokenizer(vocab={token: i for i, token in enumerate(tokens)}, merges=[])
+    tokenizers = pytest.importorskip("tokenizers")
+    letters = tokenizers.Tokenizer(tokenizers.models.BPE({token: i for i, token in enumerate(tokens)}, []))
+    tokeniser = transformers.PreTrainedTokenizerFast(tokenizer_object=letters, pad_token="<pad>")
     tokeniser.save_pretrained(tmp_path)
     transformers.SiglipImageProcessor(size={"height": 16, "width": 16}).save_pretrained(tmp_path)
     assert tokeniser("Cat")["input_ids"] != tokeniser("cat")["input_ids"]
