@@ -29,7 +29,7 @@ def test_a_benchmark_imports(name):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the simulation needs Triton's interpreter")
 @pytest.mark.filterwarnings("ignore")
 def test_the_gpu_benchmark_fills_its_tables_on_a_simulated_device(monkeypatch, tmp_path):
-    pytest.importorskip("triton")
+    pytest.importorskip("triton", minversion="3.6")
     gpu, tables = import_module("gpu"), import_module("tables")
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(4, 10)).requires_grad_(False)
 
