@@ -84,7 +84,9 @@ def test_hugging_face(tmp_path, hugging, size):
 
 
 def test_a_video_processors_configuration_is_read_like_an_image_processors(tmp_path):
-    library = pytest.importorskip("transformers", minversion="4.57")
+    library = pytest.importorskip("transformers")
+    if not hasattr(library, "VideoMAEVideoProcessor"):
+        pytest.skip("this version of transformers has no video processor for VideoMAE")
     model = library.VideoMAEForVideoClassification(library.VideoMAEConfig(**TINY, num_frames=4))
     sizes = {"size": {"shortest_edge": 36}, "crop_size": {"height": 32, "width": 32}, "image_std": [0.2, 0.3, 0.4]}
     films.write(tmp_path / "clips" / "a.mkv", smooth(25, 60, 80))
