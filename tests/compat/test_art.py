@@ -1,14 +1,19 @@
 import inspect
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from torch import nn
 
 from pyclever.compat import art as ours
 from toys import NORMS, distances, linear
 
-theirs = pytest.importorskip("art.metrics")
+# ART's first import writes its configuration file, and fails if another test process writes it at the same time.
+with FileLock(Path(tempfile.gettempdir(), "pyclever-art-import.lock")):
+    theirs = pytest.importorskip("art.metrics")
 X = np.random.default_rng(0).random((3, 2, 2), np.float32)
 
 
